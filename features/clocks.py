@@ -7,8 +7,7 @@ from zoneinfo import ZoneInfo
 
 import numpy as np
 
-from features.compiled import inner
-from policy_gate.kernel import Array
+from policy_gate.kernel import Array, inner
 from policy_gate.times import DAY, HOUR, MINUTE
 
 # The years 2000 to 2079. Times outside them keep the offset of the nearest day inside.

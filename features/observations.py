@@ -4,9 +4,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from features.compiled import entry, inner
 from policy_gate.history import NONE, History, Kind
-from policy_gate.kernel import Array
+from policy_gate.kernel import Array, entry, inner
 from policy_gate.times import FOREVER, NEVER
 from policy_gate.vocabulary import BUCKETS, NUMBER, Bucket
 

@@ -6,9 +6,8 @@ from typing import Any
 import numpy as np
 
 from features.clocks import OFFSETS, clock_number, hour_of, local, place_in_month
-from features.compiled import entry, inner
 from features.observations import APPROVED, FINAL
-from policy_gate.kernel import Array
+from policy_gate.kernel import Array, entry, inner
 from policy_gate.money import exponent
 from policy_gate.segments import Profile
 from policy_gate.times import DAY, HOUR, NEVER, zone_of

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from policy_gate.history import NONE
-from policy_gate.kernel import Array, kernel
+from policy_gate.kernel import Array, entry, inner
 from policy_gate.terms import Terms
 from policy_gate.times import DAY, FOREVER, NEVER
 
@@ -29,7 +29,7 @@ def _limits(terms: Terms) -> tuple[int, int, int]:
     return terms.max_declines_24h or 0, network.max_declines_30d, network.customer_attempts_count
 
 
-@kernel
+@entry
 def _count(
     facts: Array, counted_before: Array, standings: Array, limits: Array, which: Array, times: Array
 ) -> None:
@@ -44,7 +44,7 @@ def _count(
         )
 
 
-@kernel
+@inner
 def _recent(facts: Array, counted_before: Array, s: Any, customers: int, times: Array) -> int:
     """Write the counted times of the last 30 days and after into `times`, latest first."""
     found, place = 0, s["last_counted"]
@@ -56,7 +56,7 @@ def _recent(facts: Array, counted_before: Array, s: Any, customers: int, times: 
     return found
 
 
-@kernel
+@inner
 def _fullness(times: Array, found: int, now: int, limit: int, window: int) -> tuple[int, int, int]:
     """Any `limit` entries within one window bar every time that could share a window with them."""
     used, start, end = 0, FOREVER, NEVER

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from policy_gate.history import NONE, History, Kind
-from policy_gate.kernel import Array, kernel
+from policy_gate.kernel import Array, entry, inner
 from policy_gate.times import FOREVER, NEVER
 from policy_gate.vocabulary import NUMBER, SOFT, Bucket
 
@@ -53,7 +53,7 @@ def answer(history: History, standings: Array) -> Array:
     return counted_before
 
 
-@kernel
+@entry
 def _fold(
     facts: Array,
     card_of: Array,
@@ -76,7 +76,7 @@ def _fold(
         _read_card(standing, facts, cards[card_of[standing["token"]]], cards[standing["token"]])
 
 
-@kernel
+@inner
 def _note_payment(facts: Array, place: int, payments: Array, following: Array) -> None:
     fact = facts[place]
     if fact["payment"] == NONE:
@@ -91,7 +91,7 @@ def _note_payment(facts: Array, place: int, payments: Array, following: Array) -
         payment["charged_card"], payment["paid"] = fact["card"], fact["kind"] == Kind.SUCCEEDED
 
 
-@kernel
+@inner
 def _note_card(
     facts: Array, place: int, card_of: Array, cards: Array, payments: Array, counted_before: Array
 ) -> None:
@@ -110,7 +110,7 @@ def _note_card(
             counted_before[place], card["last_counted"] = card["last_counted"], place
 
 
-@kernel
+@inner
 def _note_update(fact: Any, card_of: Array, cards: Array) -> None:
     card, old, new = cards[fact["card"]], cards[fact["token"]], cards[fact["new_token"]]
     if fact["new_token"] != fact["token"]:
@@ -123,7 +123,7 @@ def _note_update(fact: Any, card_of: Array, cards: Array) -> None:
         card["updated_at"] = fact["at"]
 
 
-@kernel
+@inner
 def _note_attempt(facts: Array, place: int, card: Any, token: Any) -> None:
     fact = facts[place]
     if fact["described"] or not card["described"]:
@@ -146,7 +146,7 @@ def _note_attempt(facts: Array, place: int, card: Any, token: Any) -> None:
         card["binding_wait_until"] = max(card["binding_wait_until"], fact["at"] + fact["wait"])
 
 
-@kernel
+@inner
 def _read_payment(s: Any, facts: Array, first: int, following: Array, cards: Array) -> None:
     s["last"], s["last_at"], s["first_failed_at"] = NONE, NEVER, FOREVER
     s["provider_retry_at"], s["since_provider_notice"] = NEVER, NEVER
@@ -172,7 +172,7 @@ def _read_payment(s: Any, facts: Array, first: int, following: Array, cards: Arr
     s["paid"] |= s["amount_due"] == 0 or (succeeded and collected + s["amount_due"] > billed)
 
 
-@kernel
+@inner
 def _last_update(facts: Array, first: int, following: Array, cards: Array) -> int:
     """When a method was last updated after this payment had been tried on it."""
     latest, place = NEVER, first
@@ -186,7 +186,7 @@ def _last_update(facts: Array, first: int, following: Array, cards: Array) -> in
     return latest
 
 
-@kernel
+@inner
 def _count_attempt(s: Any, fact: Any, updated_at: int) -> None:
     if not fact["by_customer"]:
         s["attempts"] += 1
@@ -202,7 +202,7 @@ def _count_attempt(s: Any, fact: Any, updated_at: int) -> None:
     s["unresolved"] |= unknown or fact["known_at"] > s["known_by"]
 
 
-@kernel
+@inner
 def _count_event(s: Any, fact: Any) -> None:
     if fact["kind"] == Kind.RETRY_SCHEDULED:
         s["provider_retry_at"], s["since_provider_notice"] = fact["known_at"], NEVER
@@ -214,7 +214,7 @@ def _count_event(s: Any, fact: Any) -> None:
         s["closed"] = True
 
 
-@kernel
+@inner
 def _choose_token(s: Any, facts: Array, first: int, card_of: Array, cards: Array) -> None:
     """The token that was asked about, else the last attempt's, followed through updates."""
     if s["token"] == NONE:
@@ -229,7 +229,7 @@ def _choose_token(s: Any, facts: Array, first: int, card_of: Array, cards: Array
         s["profile"] = cards[facts[s["last"]]["card"]]["profile"]
 
 
-@kernel
+@inner
 def _read_presentations(
     s: Any, facts: Array, first: int, following: Array, card: int, cards: Array
 ) -> None:
@@ -247,7 +247,7 @@ def _read_presentations(
         place = following[place]
 
 
-@kernel
+@inner
 def _note_decline(s: Any, fact: Any, place: int, succeeded_at: int) -> None:
     """A soft decline ends the wait for the customer only if it shows that someone has acted."""
     acted = fact["by_customer"] or fact["manual"] or fact["details_changed"] or s["succeeded_since"]
@@ -258,12 +258,12 @@ def _note_decline(s: Any, fact: Any, place: int, succeeded_at: int) -> None:
     s["succeeded_since"] = succeeded_at > fact["known_at"]
 
 
-@kernel
+@inner
 def _needs_customer(bucket: int) -> bool:
     return bucket in (_CUSTOMER_ACTION, _AUTHENTICATION)
 
 
-@kernel
+@inner
 def _read_card(s: Any, facts: Array, card: Any, token: Any) -> None:
     block = card["block"] if card["block"] != NONE else token["token_block"]
     s["block"] = block if block != NONE and facts[block]["known_at"] <= s["known_by"] else NONE

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from policy_gate.declines import Reading
-from policy_gate.kernel import Array, kernel
+from policy_gate.kernel import Array, entry, inner
 from policy_gate.policy import Policy
 from policy_gate.records import Attempt, Event
 from policy_gate.reports import profile_of
@@ -240,35 +240,29 @@ def assemble(
 ) -> History:
     """Order the facts, the strictest of an instant last, and give each its card."""
     rank = facts["kind"].astype(np.int64) * 16 + facts["bucket"] + 1
-    order = np.argsort(facts["at"] * 256 + rank, kind="stable")
-    return History(_ordered(facts, order, cards), profiles, readings, cards, payments)
+    ordered = facts.take(np.argsort(facts["at"] * 256 + rank, kind="stable"))
+    ordered["card"] = np.append(cards, NONE)[ordered["token"]]
+    return History(ordered, profiles, readings, cards, payments)
 
 
-@kernel
-def _ordered(facts: Array, order: Array, cards: Array) -> Array:
-    result = np.empty_like(facts)
-    for place in range(len(order)):
-        result[place] = facts[order[place]]
-        if result[place]["token"] != NONE:
-            result[place]["card"] = cards[result[place]["token"]]
-    return result
-
-
-@kernel
 def join_tokens(tokens: int, links: Array) -> Array:
     """For each number below `tokens`, the lowest that a chain of linked pairs reaches."""
-    lowest = np.empty(tokens, np.int32)
-    for token in range(tokens):
-        lowest[token] = token
-    for link in range(len(links)):
-        one, other = _root(lowest, links[link, 0]), _root(lowest, links[link, 1])
-        lowest[max(one, other)] = min(one, other)
-    for token in range(tokens):
-        lowest[token] = lowest[lowest[token]]
+    lowest = np.arange(tokens, dtype=np.int32)
+    if len(links):
+        _join(lowest, links)
     return lowest
 
 
-@kernel
+@entry
+def _join(lowest: Array, links: Array) -> None:
+    for link in range(len(links)):
+        one, other = _root(lowest, links[link, 0]), _root(lowest, links[link, 1])
+        lowest[max(one, other)] = min(one, other)
+    for token in range(len(lowest)):
+        lowest[token] = lowest[lowest[token]]
+
+
+@inner
 def _root(lowest: Array, token: int) -> int:
     while lowest[token] != token:
         lowest[token] = lowest[lowest[token]]

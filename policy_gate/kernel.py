@@ -1,19 +1,68 @@
-"""Compiles the loops that serve one request and ten million rows alike."""
+"""Compiles the loops that serve one request and ten million rows alike.
 
+They allocate nothing, and may reorder sums of floats, so that they run on vector units.
+"""
+
+import hashlib
 from collections.abc import Callable
+from types import ModuleType
 from typing import Any, ParamSpec, TypeAlias, TypeVar, cast
 
 import numba
+import numpy as np
+from numba.core.caching import FunctionCache
 from numpy.typing import NDArray
 
 Array: TypeAlias = NDArray[Any]
 P = ParamSpec("P")
 R = TypeVar("R")
 
+# Numba compiles a function anew for each literal and each width of number that it is given.
+as_int: Callable[[Any], int] = cast("Any", np.int64)
+as_single: Callable[[Any], float] = cast("Any", np.float32)
+as_double: Callable[[Any], float] = cast("Any", np.float64)
 
-def kernel(function: Callable[P, R]) -> Callable[P, R]:
-    """Compile on first use and keep the result on disk.
+_OPTIONS = {
+    "fastmath": {"reassoc", "contract", "arcp", "nsz", "nnan"},
+    "error_model": "numpy",
+    "no_cfunc_wrapper": True,
+    # Counting references to arrays would cost more than the loops themselves.
+    "_nrt": False,
+}
 
-    Numba notices edits only to a kernel's own file, so a kernel calls none from another.
-    """
-    return cast("Callable[P, R]", numba.njit(cache=True, nogil=True)(function))
+
+def inner(function: Callable[P, R]) -> Callable[P, R]:
+    """A function that only compiled code calls."""
+    return cast("Callable[P, R]", numba.njit(no_cpython_wrapper=True, **_OPTIONS)(function))
+
+
+def entry(function: Callable[P, R]) -> Callable[P, R]:
+    """A function that Python calls. It is compiled on first use and kept on disk."""
+    compiled = numba.njit(nogil=True, **_OPTIONS)(function)
+    compiled._cache = _Cache(function)
+    return cast("Callable[P, R]", compiled)
+
+
+class _Cache(FunctionCache):  # type: ignore[misc]
+    def _index_key(self, signature: Any, codegen: Any) -> Any:
+        """Numba's own key misses a change to a callee or constant in another file."""
+        return super()._index_key(signature, codegen), fingerprint(self._py_func)
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        """Numba would first import its whole compiler, which finished code has no use for."""
+        with self._guard_against_spurious_io_errors():
+            return self._load_overload(signature, context)
+
+
+def fingerprint(function: Any) -> str:
+    """Changes with the code and the numbers of a function, and of all that it calls."""
+    code = function.__code__
+    parts = [code.co_code, code.co_names, code.co_consts]
+    values = [function.__globals__.get(name) for name in code.co_names]
+    modules = [vars(value) for value in values if isinstance(value, ModuleType)]
+    for value in values + [module.get(name) for module in modules for name in code.co_names]:
+        if hasattr(value, "py_func"):
+            parts.append(fingerprint(value.py_func))
+        elif isinstance(value, int | float | tuple | np.generic | np.ndarray):
+            parts.append(value)
+    return hashlib.sha256(repr(parts).encode()).hexdigest()

@@ -6,7 +6,7 @@ import numpy as np
 
 from policy_gate.assessment import breaches, replay
 from policy_gate.history import NONE, History, Kind
-from policy_gate.kernel import Array, kernel
+from policy_gate.kernel import Array, entry
 from policy_gate.policy import Policy
 from policy_gate.reasons import Reason
 from policy_gate.times import DAY, FOREVER, NEVER
@@ -48,7 +48,7 @@ def merchant_attempts(history: History) -> Array:
     return np.flatnonzero(chosen)
 
 
-@kernel
+@entry
 def _choose(facts: Array, known: Array, disputed: Array, wary_until: Array, chosen: Array) -> None:
     """Nothing forbids a scheduled first attempt on a card with no block, wait or recent decline."""
     for place in range(len(facts)):

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from policy_gate.history import NONE, History, Kind
-from policy_gate.kernel import Array, kernel
+from policy_gate.kernel import Array, entry, inner
 from policy_gate.times import FOREVER, NEVER
 
 
@@ -46,7 +46,7 @@ def tally(history: History, names_arm: Array) -> tuple[Array, Array]:
     return payments, tries
 
 
-@kernel
+@entry
 def _walk(facts: Array, names_arm: Array, updated_at: Array, payments: Array, tries: Array) -> None:
     for place in range(len(facts)):
         fact = facts[place]
@@ -66,7 +66,7 @@ def _walk(facts: Array, names_arm: Array, updated_at: Array, payments: Array, tr
             _count_money(fact, payment, one["way"])
 
 
-@kernel
+@inner
 def _count_try(facts: Array, place: int, updated_at: int, payment: Any, one: Any) -> None:
     fact = facts[place]
     one["before"], payment["last"] = payment["last"], place
@@ -86,7 +86,7 @@ def _count_try(facts: Array, place: int, updated_at: int, payment: Any, one: Any
         one["way"], payment["last_timed_at"] = Way.TIMING, fact["at"]
 
 
-@kernel
+@inner
 def _count_money(fact: Any, payment: Any, way: int) -> None:
     payment["billed"] = max(payment["billed"], fact["amount"])
     if fact["kind"] != Kind.SUCCEEDED:

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from features.clocks import OFFSETS, clock_number, local, place_in_month
-from features.compiled import fingerprint, inner
 from features.paydays import AGES, CALENDARS, payday_table, working_days
+from policy_gate.kernel import fingerprint, inner
 from policy_gate.times import SECOND, micros
 
 YEAR = range(2026, 2027)

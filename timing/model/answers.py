@@ -3,9 +3,8 @@
 from typing import NamedTuple
 
 from features.clocks import hour_of
-from features.compiled import inner
 from features.observations import APPROVED, FUNDS, GENERIC, ISSUER_DOWN, NOT_SENT
-from policy_gate.kernel import Array
+from policy_gate.kernel import Array, inner
 from policy_gate.times import DAY, HOUR
 from timing.model.habits import (
     CLEAR,

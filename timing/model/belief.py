@@ -5,10 +5,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from features.clocks import local
-from features.compiled import as_double, as_int, inner
 from features.observations import APPROVED
 from features.paydays import CALENDARS
-from policy_gate.kernel import Array
+from policy_gate.kernel import Array, as_double, as_int, inner
 from policy_gate.times import DAY, NEVER
 from timing.model.answers import answer_chances, obstacles
 from timing.model.chain import BELIEF, GONE, Causes, advance, begin, dot, forget, scaled

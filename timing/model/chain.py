@@ -5,8 +5,7 @@ kept summing to one. Between two moments a type keeps its luck, or else draws an
 who was short stays short until the chance of funds rises or the wear grows.
 """
 
-from features.compiled import as_double, as_single, inner
-from policy_gate.kernel import Array
+from policy_gate.kernel import Array, as_double, as_single, inner
 from timing.model.habits import LOSSES, LOST, SHAPES, TYPES, WEAR, Habits
 from timing.model.moments import Passage
 

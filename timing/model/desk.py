@@ -4,11 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from features.compiled import as_int, inner
 from features.observations import APPROVED, FINAL, GENERIC
 from features.paydays import CALENDARS
 from features.retry import FEATURES, TALLY_SHAPE
-from policy_gate.kernel import Array
+from policy_gate.kernel import Array, as_int, inner
 from timing.model.answers import answer_chances, obstacles
 from timing.model.belief import MIND
 from timing.model.chain import BELIEF, Causes, advance, scaled

@@ -6,10 +6,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from features.clocks import hour_of
-from features.compiled import as_int, as_single, inner
 from features.observations import APPROVED
 from features.paydays import AGES
-from policy_gate.kernel import Array
+from policy_gate.kernel import Array, as_int, as_single, inner
 from policy_gate.times import DAY
 from timing.model.habits import (
     CURVE_ROWS,

@@ -2,8 +2,7 @@
 
 from typing import Any
 
-from features.compiled import inner
-from policy_gate.kernel import Array
+from policy_gate.kernel import Array, inner
 from timing.model.chain import GONE
 from timing.model.habits import LOSSES, SHAPES, TYPES, WEAR
 

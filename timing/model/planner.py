@@ -8,8 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from features.compiled import as_int, entry, inner
-from policy_gate.kernel import Array
+from policy_gate.kernel import Array, as_int, entry, inner
 from policy_gate.times import HOUR
 from timing.model.belief import Known, recall
 from timing.model.chain import dot, fill, overlap, retreat, scaled, total

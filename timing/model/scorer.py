@@ -4,10 +4,9 @@ import math
 from typing import Any
 
 from features.clocks import local
-from features.compiled import as_int, as_single, entry, inner
 from features.observations import FUNDS, GENERIC
 from features.retry import describe_payment, describe_time
-from policy_gate.kernel import Array
+from policy_gate.kernel import Array, as_int, as_single, entry, inner
 from policy_gate.times import DAY, NEVER
 from timing.model.belief import Known, recall
 from timing.model.chain import BELIEF, dot, total

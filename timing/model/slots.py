@@ -1,8 +1,7 @@
 """Picks a bounded number of allowed times for the planner to choose among."""
 
 from features.clocks import hour_of, local
-from features.compiled import inner
-from policy_gate.kernel import Array
+from policy_gate.kernel import Array, inner
 from policy_gate.times import HOUR, MINUTE
 from timing.model.habits import POSTED, REFUSES, WARY
 

@@ -4,8 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from features.compiled import inner
-from policy_gate.kernel import Array
+from policy_gate.kernel import Array, inner
 
 # Each tree is complete: node n has children 2n + 1 and 2n + 2. A leaf keeps its margin in `value`.
 NODE = np.dtype([("feature", "u4"), ("value", "f4")])

@@ -6,8 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from features.clocks import local
-from features.compiled import as_double, entry, inner
-from policy_gate.kernel import Array
+from policy_gate.kernel import Array, as_double, entry, inner
 from timing.model import habits as h
 from timing.model.answers import obstacles
 from timing.model.belief import MIND, Known, lead_up, may_mend, take_in

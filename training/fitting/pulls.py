@@ -5,10 +5,9 @@ from typing import Any
 import numpy as np
 
 from features.clocks import hour_of
-from features.compiled import as_double, as_int, as_single, inner
 from features.observations import FUNDS, ISSUER_DOWN
 from features.paydays import AGES
-from policy_gate.kernel import Array
+from policy_gate.kernel import Array, as_double, as_int, as_single, inner
 from policy_gate.times import DAY
 from timing.model import habits as h
 from timing.model.answers import Obstacles, answer_chances, hidden, hiding, if_short
