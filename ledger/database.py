@@ -117,7 +117,8 @@ def _engine(text: str) -> sa.Engine:
         path.touch(mode=0o600)
     # The driver must not begin transactions itself: it cannot begin an immediate one.
     arguments = {"timeout": WAIT_SECONDS, "isolation_level": None}
-    engine = sa.create_engine(url, connect_args=arguments, hide_parameters=True)
+    # A connection drops its cached pages when another has written, so the last one is used again.
+    engine = sa.create_engine(url, connect_args=arguments, hide_parameters=True, pool_use_lifo=True)
     sa.event.listen(engine, "connect", _prepare_sqlite)
     return engine
 

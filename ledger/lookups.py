@@ -1,7 +1,7 @@
 """Stored decisions, policies and incidents, and the lists that billing polls."""
 
 import json
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from datetime import datetime
 from typing import Any, Literal, TypeAlias
 
@@ -9,7 +9,7 @@ import msgspec
 import sqlalchemy as sa
 
 from ledger import schema
-from ledger.rows import Fact, body_of, read_decision, read_fact
+from ledger.rows import body_of, read_decision
 from ledger.statements import insert_new, rows_with
 from policy_gate.decision import Decision
 from policy_gate.errors import InvalidInputError
@@ -94,22 +94,10 @@ def next_retries(connection: sa.Connection, now: int, limit: int) -> list[str]:
     return list(connection.scalars(query.order_by(_payments.c.retry_at).limit(limit)))
 
 
-def all_facts(connection: sa.Connection) -> Iterator[Fact]:
-    query = sa.select(schema.facts.c.is_event, schema.facts.c.body).order_by(schema.facts.c.id)
-    rows = connection.execute(query.execution_options(yield_per=10_000))
-    return (read_fact(is_event, body) for is_event, body in rows)
-
-
 def keep_policy(connection: sa.Connection, policy: Policy, now: int) -> None:
-    insert_new(
-        connection,
-        schema.policies,
-        digest=policy.digest,
-        version=policy.version,
-        first_used_at=now,
-        text=policy.text,
-        document=body_of(policy.document),
-    )
+    names = {"digest": policy.digest, "version": policy.version, "first_used_at": now}
+    terms = {"text": policy.text, "document": body_of(policy.document)}
+    insert_new(connection, schema.policies, [names | terms])
 
 
 def stored_policies(connection: sa.Connection, digests: Collection[str]) -> list[StoredPolicy]:
@@ -122,14 +110,8 @@ def record_incident(
     connection: sa.Connection, payment_id: str, kind: str, now: int, detail: str
 ) -> None:
     """Once for each payment and kind, however often it is noticed."""
-    insert_new(
-        connection,
-        schema.incidents,
-        payment_id=payment_id,
-        kind=kind,
-        noticed_at=now,
-        detail=detail,
-    )
+    row = {"payment_id": payment_id, "kind": kind, "noticed_at": now, "detail": detail}
+    insert_new(connection, schema.incidents, [row])
 
 
 def incidents(connection: sa.Connection, payment_id: str | None = None) -> list[Incident]:

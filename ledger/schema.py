@@ -72,7 +72,6 @@ payments = sa.Table(
         sparse_index("payments", n)
         for n in ("other_token", "retry_at", "overdue_at", "contact_since")
     ),
-    sqlite_with_rowid=False,
 )
 
 # `document` has every term, the built-in ones too, so it reads the same after they change.

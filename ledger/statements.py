@@ -37,11 +37,10 @@ def insert(
         _cursor(connection).executemany(_insert(table, is_sqlite(connection), replace), rows)
 
 
-def insert_new(connection: sa.Connection, table: sa.Table, **values: object) -> bool:
-    """Add a row unless its key is taken, and say whether it was added."""
-    dialect = sqlite if is_sqlite(connection) else postgresql
-    statement = dialect.insert(table).values(values).on_conflict_do_nothing()
-    return connection.execute(statement.returning(sa.literal(1))).first() is not None
+def insert_new(connection: sa.Connection, table: sa.Table, rows: list[dict[str, Any]]) -> None:
+    """Rows whose key is taken are left as they are."""
+    if rows:
+        connection.execute(_insert_new(table, is_sqlite(connection)), rows)
 
 
 def _cursor(connection: sa.Connection) -> Any:
@@ -66,3 +65,9 @@ def _insert(table: sa.Table, lite: bool, replace: bool) -> str:
         return sql
     updates = ", ".join(f"{name} = excluded.{name}" for name in names[1:])
     return f"{sql} ON CONFLICT ({names[0]}) DO UPDATE SET {updates}"
+
+
+@cache
+def _insert_new(table: sa.Table, lite: bool) -> sa.Insert:
+    statement: sa.Insert = (sqlite if lite else postgresql).insert(table).on_conflict_do_nothing()
+    return statement

@@ -1,4 +1,4 @@
-"""Answers questions about a history with standings and the terms that apply to them."""
+"""Replays a log's attempts through the rules, a column at a time."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -8,18 +8,15 @@ import numpy as np
 from policy_gate.counters import count_declines
 from policy_gate.daily import daily_bars
 from policy_gate.fold import answer
+from policy_gate.grouping import alike, combinations
 from policy_gate.history import NONE, History
 from policy_gate.kernel import Array
 from policy_gate.policy import Policy
 from policy_gate.reasons import Reason
 from policy_gate.rules import NO_FAILURE, RULES
-from policy_gate.segments import Profile
 from policy_gate.standing import STANDING, Standing
 from policy_gate.terms import Terms
 from policy_gate.times import FOREVER
-from policy_gate.vocabulary import BUCKETS
-
-NO_PROFILE = Profile("card", None, None, None, "USD", None, None, False, None, None)
 
 
 class Assessment(NamedTuple):
@@ -39,11 +36,6 @@ class Breach(NamedTuple):
     rows: Array
 
 
-def terms_for(history: History, policy: Policy, profile: int, bucket: int, era: int) -> Terms:
-    described = NO_PROFILE if profile == NONE else history.profiles[profile]
-    return policy.terms(described, None if bucket == NONE else BUCKETS[bucket], era)
-
-
 def replay(history: History, policy: Policy, places: Array) -> Assessment:
     """How things stood just before each attempt at `places`, which must be in order."""
     facts, standings = history.facts, np.zeros(len(places), STANDING)
@@ -60,7 +52,9 @@ def replay(history: History, policy: Policy, places: Array) -> Assessment:
     standings["profile"] = np.where(facts["described"][places], own_profile, NONE)
     counted_before = answer(history, standings)
     np.copyto(standings["profile"], own_profile, where=standings["profile"] == NONE)
-    terms, which = _shared_terms(history, policy, standings)
+    terms, which = shared_terms(
+        history, policy, standings["profile"], standings["bucket"], standings["now"]
+    )
     count_declines(facts, counted_before, standings, terms, which)
     return Assessment(standings, terms, which)
 
@@ -102,15 +96,16 @@ def _broken(s: Standing, terms: Terms) -> Iterator[Breach]:
             yield Breach(daily.rule_id, daily.reason, daily.binding, asked & (begun > ended))
 
 
-def _shared_terms(history: History, policy: Policy, standings: Array) -> tuple[list[Terms], Array]:
-    """Look the terms up once for each kind of payment, not once a row."""
-    eras = np.searchsorted(policy.era_starts, standings["now"], "right")
-    shape = (len(history.profiles), len(BUCKETS) + 1, len(policy.era_starts) + 1)
-    kinds = np.ravel_multi_index((standings["profile"], standings["bucket"] + 1, eras), shape)
-    distinct, which = np.unique(kinds, return_inverse=True)
+def shared_terms(
+    history: History, policy: Policy, profiles: Array, buckets: Array, times: Array
+) -> tuple[list[Terms], Array]:
+    """The distinct terms, and each row's place among them."""
+    eras = np.searchsorted(policy.era_starts, times, "right")
+    kinds = alike(history.profiles)[profiles], buckets, eras
+    which, examples = combinations(kinds)
     numbers: dict[Terms, int] = {}
     shared = [
-        numbers.setdefault(terms_for(history, policy, profile, bucket - 1, era), len(numbers))
-        for profile, bucket, era in np.transpose(np.unravel_index(distinct, shape)).tolist()
+        numbers.setdefault(history.terms(policy, *kind), len(numbers))
+        for kind in zip(*(column[examples].tolist() for column in kinds), strict=True)
     ]
     return list(numbers), np.array(shared, np.int64)[which]

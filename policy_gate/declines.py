@@ -3,13 +3,13 @@
 from collections.abc import Mapping
 from typing import NamedTuple
 
+from policy_gate.records import BANK_DEBITS
 from policy_gate.vocabulary import NUMBER, SOFT, Bucket, Vocabulary, plain_code
 
 _OWN_WORDS = "recoup"
 _PROCESSORS = ("stripe", "adyen", "braintree", "checkout", "recurly")
 _NOT_SENT = (Bucket.GATEWAY_ERROR, Bucket.COMMUNICATION_ERROR)
 _NO_CODES = Vocabulary("")
-_BANK_DEBITS = ("ach", "sepa_debit", "bacs_debit")
 
 
 class Codes(NamedTuple):
@@ -61,7 +61,7 @@ def read_decline(codes: Codes, vocabularies: Mapping[str, Vocabulary]) -> Readin
     stops = [signal for signal in signals if signal.final]
     if stops:
         chosen = max(stops, key=lambda signal: (NUMBER[signal.bucket], signal.binding))
-    elif codes.method in _BANK_DEBITS:
+    elif codes.method in BANK_DEBITS:
         chosen = response or _bank_debit_without_return(processor)
     else:
         usable_advice = network_advice if codes.network in ("mastercard", None) else None
@@ -125,7 +125,7 @@ def _bank_debit_without_return(processor: _Signal | None) -> _Signal:
 
 def _response(codes: Codes, vocabularies: Mapping[str, Vocabulary]) -> _Signal | None:
     code = plain_code(codes.response_code)
-    if codes.method in _BANK_DEBITS:
+    if codes.method in BANK_DEBITS:
         return _return_code(code, plain_code(codes.decline_code), vocabularies[codes.method])
     # No network has one-digit codes, and a "4" may have been "04" before a spreadsheet saw it.
     if code is None or len(code) < 2 or codes.method != "card":
@@ -179,7 +179,7 @@ def _processor_code(codes: Codes, vocabularies: Mapping[str, Vocabulary]) -> _Si
 
 
 def _network_vocabulary(codes: Codes, vocabularies: Mapping[str, Vocabulary]) -> Vocabulary:
-    is_network = codes.method == "card" and codes.network not in (*_PROCESSORS, *_BANK_DEBITS)
+    is_network = codes.method == "card" and codes.network not in (*_PROCESSORS, *BANK_DEBITS)
     return vocabularies.get(codes.network or "", _NO_CODES) if is_network else _NO_CODES
 
 

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from policy_gate.grouping import alike, combinations
 from policy_gate.history import (
     FACT,
     NONE,
@@ -22,11 +23,10 @@ from policy_gate.history import (
 )
 from policy_gate.kernel import Array
 from policy_gate.policy import Policy
-from policy_gate.records import Attempt, Event
+from policy_gate.records import DECLINE_CODES, Attempt, Event
 from policy_gate.segments import Profile
 
 TIME_COLUMNS = ("attempted_at", "resolved_at")
-_CODES = ("decline_code", "response_code", "advice_code")
 _TYPES = {
     "attempted_at": "datetime64[us, UTC]",
     "resolved_at": "datetime64[us, UTC]",
@@ -98,11 +98,14 @@ def _copy_columns(rows: Array, frame: pd.DataFrame) -> None:
     rows["known_at"] = np.maximum(at, instants(frame["resolved_at"]))
     rows["amount"] = frame["amount_minor"]
     kinds = [STATUS_KINDS[status] for status in frame["status"].cat.categories]
-    rows["kind"] = np.array(kinds, np.int8)[_codes(frame["status"])]
+    rows["kind"] = np.array(kinds, np.int8)[codes_of(frame["status"])]
     rows["by_customer"] = frame["initiator"] == "customer"
     rows["manual"] = frame["trigger"] == "manual"
     rows["details_changed"] = frame["details_changed"]
-    rows["payment"], rows["token"] = _codes(frame["payment_id"]), _codes(frame["payment_method_id"])
+    rows["payment"], rows["token"] = (
+        codes_of(frame["payment_id"]),
+        codes_of(frame["payment_method_id"]),
+    )
     rows["new_token"] = rows["card"] = NONE
     rows["customer"] = _customers(frame)
     rows["source"] = np.arange(len(frame))
@@ -110,21 +113,26 @@ def _copy_columns(rows: Array, frame: pd.DataFrame) -> None:
 
 def _customers(frame: pd.DataFrame) -> Array:
     """A payment's customer holds for all its attempts; with none, the token stands in."""
-    payment, named = _codes(frame["payment_id"]), _codes(frame["customer_id"])
+    payment, named = codes_of(frame["payment_id"]), codes_of(frame["customer_id"])
     owner = np.full(len(frame["payment_id"].cat.categories), NONE, np.int32)
     owner[payment[named != NONE]] = named[named != NONE]
-    stand_in = _codes(frame["payment_method_id"]) + len(frame["customer_id"].cat.categories)
+    token = codes_of(frame["payment_method_id"]).astype(np.int32)
+    stand_in = token + len(frame["customer_id"].cat.categories)
     return np.where(owner[payment] == NONE, stand_in, owner[payment])
 
 
 def _cards(frame: pd.DataFrame, tokens: int) -> Array:
-    token, fingerprint = _codes(frame["payment_method_id"]), _codes(frame["fingerprint"])
-    links = np.column_stack([token, fingerprint + tokens])[fingerprint != NONE]
+    token, fingerprint = (
+        codes_of(frame["payment_method_id"]),
+        codes_of(frame["fingerprint"]),
+    )
+    linked = fingerprint != NONE
+    links = np.column_stack([token[linked], fingerprint[linked].astype(np.int32) + tokens])
     return join_tokens(tokens + len(frame["fingerprint"].cat.categories), links)[:tokens]
 
 
 def _profiles(frame: pd.DataFrame) -> tuple[Array, list[Profile]]:
-    which, first = _combinations([_codes(frame[name]) for name in Profile._fields])
+    which, first = combinations([codes_of(frame[name]) for name in Profile._fields])
     columns = [_values(frame[name].iloc[first]) for name in Profile._fields]
     return which, [Profile._make(row) for row in zip(*columns, strict=True)]
 
@@ -133,10 +141,12 @@ def _read_declines(
     rows: Array, frame: pd.DataFrame, profiles: list[Profile], policy: Policy
 ) -> list[Any]:
     failed = np.flatnonzero(rows["kind"] == Kind.FAILED)
-    profile = rows["profile"][failed]
+    profile = alike(profiles)[rows["profile"][failed]]
     era = np.searchsorted(policy.era_starts, rows["at"][failed], "right")
-    which, first = _combinations([profile, era, *(_codes(frame[name])[failed] for name in _CODES)])
-    codes = zip(*(_values(frame[name].iloc[failed[first]]) for name in _CODES), strict=True)
+    which, first = combinations(
+        [profile, era, *(codes_of(frame[name])[failed] for name in DECLINE_CODES)]
+    )
+    codes = zip(*(_values(frame[name].iloc[failed[first]]) for name in DECLINE_CODES), strict=True)
     kinds = zip(profile[first].tolist(), codes, era[first].tolist(), strict=True)
     numbers: dict[Any, int] = {}
     shared = [
@@ -152,24 +162,9 @@ def _read_declines(
     return list(numbers)
 
 
-def _combinations(columns: list[Array]) -> tuple[Array, Array]:
-    """Number the distinct rows of columns of codes. Also returns a row that has each."""
-    key, size = np.zeros(len(columns[0]), np.int64), 1
-    for column in columns:
-        width = int(column.max(initial=NONE)) + 2
-        if size * width > 2**62:
-            key, size = pd.factorize(key)[0], len(key)
-        if width > 1:
-            key, size = key * width + column + 1, size * width
-    which, distinct = pd.factorize(key)
-    example = np.empty(len(distinct), np.int64)
-    example[which] = np.arange(len(which))
-    return which, example
-
-
-def _codes(column: "pd.Series[Any]") -> Array:
+def codes_of(column: "pd.Series[Any]") -> Array:
     if isinstance(column.dtype, pd.CategoricalDtype):
-        return column.cat.codes.to_numpy(np.int32)
+        return column.cat.codes.to_numpy()
     return pd.factorize(column)[0]
 
 

@@ -6,7 +6,6 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from policy_gate.assessment import terms_for
 from policy_gate.counters import count_declines
 from policy_gate.daily import daily_bars
 from policy_gate.fold import answer
@@ -120,9 +119,7 @@ def judge(cases: Sequence[Case], policy: Policy) -> list[Verdict]:
     standings["seen"] = len(history.facts)
     counted_before = answer(history, standings)
     kinds = zip(standings["profile"].tolist(), standings["bucket"].tolist(), cases, strict=True)
-    terms = [
-        terms_for(history, policy, p, bucket, policy.era(case.now)) for p, bucket, case in kinds
-    ]
+    terms = [history.terms(policy, p, bucket, policy.era(case.now)) for p, bucket, case in kinds]
     count_declines(history.facts, counted_before, standings, terms, np.arange(len(cases)))
     verdicts = []
     for case, row, own_terms, names in zip(cases, standings.tolist(), terms, tokens, strict=True):

@@ -15,10 +15,12 @@ from policy_gate.policy import Policy
 from policy_gate.records import Attempt, Event
 from policy_gate.reports import profile_of
 from policy_gate.segments import Profile
+from policy_gate.terms import Terms
 from policy_gate.times import HOUR, micros
-from policy_gate.vocabulary import NUMBER, Bucket
+from policy_gate.vocabulary import BUCKETS, NUMBER, Bucket
 
 NONE = -1
+_NO_PROFILE = Profile("card", None, None, None, "USD", None, None, False, None, None)
 
 
 class Kind(IntEnum):
@@ -105,6 +107,10 @@ class History:
     readings: Sequence[Reading]
     cards: Array
     payments: int
+
+    def terms(self, policy: Policy, profile: int, bucket: int, era: int) -> Terms:
+        described = _NO_PROFILE if profile == NONE else self.profiles[profile]
+        return policy.terms(described, None if bucket == NONE else BUCKETS[bucket], era)
 
 
 def numbering(numbers: "count[int]") -> defaultdict[object, int]:

@@ -13,5 +13,8 @@ def exponent(currency: str) -> int:
     return _EXPONENTS.get(currency, 2)
 
 
-def major(amount_minor: float, currency: str) -> float:
-    return float(amount_minor / 10 ** exponent(currency))
+def money(amount_minor: int, currency: str) -> str:
+    """As in `USD 1,234.50`."""
+    places = exponent(currency)
+    whole, rest = divmod(amount_minor, 10**places)
+    return f"{currency} {whole:,}" + (f".{rest:0{places}}" if places else "")

@@ -35,10 +35,10 @@ _MATCHERS: dict[str, Any] = {
 }
 
 
-def load_policy(path: str | Path | None = None) -> Policy:
-    """The policy in a file, or the built-in one."""
-    if path is None:
-        return _built_in()
+def load_policy(path: Policy | str | Path | None = None) -> Policy:
+    """The policy in a file, or the built-in one. One that is already loaded is passed on."""
+    if path is None or isinstance(path, Policy):
+        return path or _built_in()
     try:
         if Path(path).stat().st_size > MAX_POLICY_BYTES:
             raise InvalidInputError(f"{path}: a policy file may have {MAX_POLICY_BYTES:,} bytes")

@@ -30,6 +30,7 @@ Trigger: TypeAlias = Literal["scheduled", "manual"]
 Method: TypeAlias = Literal[
     "card", "ach", "sepa_debit", "bacs_debit", "upi_autopay", "pix_automatico", "mercado_pago"
 ]
+BANK_DEBITS = ("ach", "sepa_debit", "bacs_debit")
 EventType: TypeAlias = Literal[
     "payment_method_updated",
     "payment_paid",
@@ -118,7 +119,7 @@ class Attempt(Record, kw_only=True):
         self.processor = processor_name(self.processor)
         if self.three_ds is not None:
             self.three_ds = label(str(self.three_ds).lower())
-        for name, text in zip(ATTEMPT_LABELS, _labels_of(self), strict=True):
+        for name, text in zip(_LABELS, _labels_of(self), strict=True):
             if text is not None:
                 setattr(self, name, label(text))
         # One look at all the ids clears nearly every attempt.
@@ -137,15 +138,9 @@ ATTEMPT_IDS = (
     "provider_reference",
     "decision_id",
 )
-ATTEMPT_LABELS = (
-    "issuer",
-    "decline_code",
-    "response_code",
-    "advice_code",
-    "arm",
-    "merchant_account",
-)
-_ids_of, _labels_of = attrgetter(*ATTEMPT_IDS), attrgetter(*ATTEMPT_LABELS)
+DECLINE_CODES = ("decline_code", "response_code", "advice_code")
+_LABELS = ("issuer", *DECLINE_CODES, "arm", "merchant_account")
+_ids_of, _labels_of = attrgetter(*ATTEMPT_IDS), attrgetter(*_LABELS)
 
 
 class Event(Record, kw_only=True):

@@ -10,17 +10,17 @@ from msgspec.structs import astuple, replace
 
 from policy_gate.errors import ConflictError
 from policy_gate.policy import Policy
-from policy_gate.records import Attempt, Event
+from policy_gate.records import DECLINE_CODES, Attempt, Event
 from policy_gate.segments import Profile
 from policy_gate.times import micros
 from policy_gate.vocabulary import NUMBER, Bucket
 
 IDENTITIES = ("attempt_id", "provider_reference", "decision_id")
 OUTCOME_EVENTS = ("payment_returned", "attempt_resolved")
+# Another value of any of these would make it another attempt.
+UNCHANGING = ("payment_id", "amount_minor", "currency", "payment_method_id")
 
-_FIXED = ("payment_id", "amount_minor", "currency", "payment_method_id")
-_CODES = ("decline_code", "response_code", "advice_code")
-_codes_of = attrgetter(*_CODES)
+_codes_of = attrgetter(*DECLINE_CODES)
 _PROGRESS = {"pending": 0, "failed": 1, "succeeded": 2}
 # A report that leaves a field out says nothing of it, so any other value outranks these.
 _UNSAID: dict[str, object] = {
@@ -81,14 +81,14 @@ def merge(reports: Sequence[Attempt], policy: Policy) -> Attempt:
         return reports[0]
     columns = zip(Attempt.__struct_fields__, *map(astuple, reports), strict=True)
     disputed = [column[0] for column in columns if column[1:].count(column[1]) < len(reports)]
-    if not set(_FIXED).isdisjoint(disputed):
+    if not set(UNCHANGING).isdisjoint(disputed):
         refuse_conflict(reports)
     status = max((report.status for report in reports), key=_PROGRESS.__getitem__)
     final = [report for report in reports if report.status == status]
     # The id that Recoup gave an attempt outlives the provider's.
     ours = [report for report in reports if report.decision_id] or reports
     first_said = min(ours, key=lambda report: (_PROGRESS[report.status], report.attempt_id))
-    fields = {name: _said(name, final, reports) for name in disputed if name not in _CODES}
+    fields = {name: _said(name, final, reports) for name in disputed if name not in DECLINE_CODES}
     merged = replace(final[0], **fields | {"attempt_id": first_said.attempt_id})
     if len({_codes_of(report) for report in final}) == 1:
         return merged
@@ -122,7 +122,7 @@ def identities(report: Attempt) -> list[tuple[str, str]]:
 
 
 def refuse_conflict(reports: Sequence[Attempt]) -> None:
-    for name in _FIXED:
+    for name in UNCHANGING:
         if len({getattr(report, name) for report in reports}) > 1:
             attempt_id = min(report.attempt_id for report in reports)
             raise ConflictError(f"attempt {attempt_id} was reported with another `{name}`")
@@ -147,9 +147,9 @@ def _strictest_codes(
         return policy.reading(profile, codes, era).strictness
 
     choices: list[list[str | None]] = []
-    for place, name in enumerate(_CODES):
+    for place, name in enumerate(DECLINE_CODES):
         alone = {
-            code: strictness(tuple(code if k == place else None for k in range(len(_CODES))))
+            code: strictness(tuple(code if k == place else None for k in range(len(DECLINE_CODES))))
             for code in sorted({getattr(report, name) for report in reports} - {None})
         }
         # A few are plenty, and keep the combinations of many reports bounded.
@@ -161,7 +161,9 @@ def _strictest_codes(
         for codes in told
         if strictness(codes)[0] > NUMBER[Bucket.UNRECOGNISED] and not _outdone(codes, told)
     ]
-    return dict(zip(_CODES, max([*product(*choices), *refusals], key=strictness), strict=True))
+    return dict(
+        zip(DECLINE_CODES, max([*product(*choices), *refusals], key=strictness), strict=True)
+    )
 
 
 def _outdone(codes: tuple[str | None, ...], told: Sequence[tuple[str | None, ...]]) -> bool:

@@ -22,6 +22,11 @@ class Profile(NamedTuple):
     funding: str | None
     issuer: str | None
 
+    @property
+    def ruled(self) -> tuple[object, ...]:
+        """All that a policy reads. The funding and the issuer are for the model alone."""
+        return self[:-2]
+
 
 class Dated(Table, frozen=True, kw_only=True):
     """In force from the start of `effective_from` to the start of `effective_until`, in UTC."""

@@ -10,13 +10,13 @@ from pathlib import Path
 from typing import Any
 
 import msgspec
-import numpy as np
 import pandas as pd
 from mlflow.pyfunc.model import PythonModel, PythonModelContext
 
 from policy_gate.decision import Request
 from policy_gate.errors import InvalidInputError
 from policy_gate.policy_file import load_policy, parse_policy
+from serving.messages import request_or_error
 
 
 class GatedModel(PythonModel):
@@ -41,8 +41,8 @@ class GatedModel(PythonModel):
 
     def predict(self, context, model_input, params=None):  # type: ignore[no-untyped-def]
         """For each request, given as a mapping or as JSON text, a decision or an `error`."""
-        answers = self._desk.decide_many([_request(item) for item in _items(model_input)])
-        return [_plain_answer(answer) for answer in answers]
+        requests = [request_or_error(_raw(one), dry_run=True) for one in _items(model_input)]
+        return [_plain_answer(answer) for answer in self._desk.decide_many(requests)]
 
 
 def _items(given: Any) -> list[Any]:
@@ -53,21 +53,8 @@ def _items(given: Any) -> list[Any]:
     return [given] if isinstance(given, Mapping | str | Request) else list(given)
 
 
-def _request(item: Any) -> Request | InvalidInputError:
-    try:
-        text = item if isinstance(item, str) else msgspec.json.encode(item, enc_hook=_plain)
-        fields = msgspec.json.decode(str(text) if isinstance(text, str) else text, type=dict)
-        return msgspec.convert(fields | {"dry_run": True}, Request)
-    except (msgspec.MsgspecError, TypeError) as error:
-        return InvalidInputError(str(error))
-
-
-def _plain(value: Any) -> Any:
-    if isinstance(value, np.ndarray | np.generic):
-        return value.tolist()
-    if isinstance(value, pd.Timestamp):
-        return value.isoformat()
-    raise TypeError(f"a {type(value).__name__} cannot be part of a request")
+def _raw(item: object) -> object:
+    return msgspec.Raw(item.encode(errors="replace")) if isinstance(item, str) else item
 
 
 def _plain_answer(answer: object) -> Any:

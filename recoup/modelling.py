@@ -59,7 +59,7 @@ class Models:
         progress: Callable[[str], None] = lambda message: None,
     ) -> None:
         self._settings = home if isinstance(home, Settings) else Settings.load(home)
-        self._policy = policy if isinstance(policy, Policy) else load_policy(policy)
+        self._policy = load_policy(policy)
         self._registry = Registry(self._settings.tracking_uri, self._settings.home)
         self._progress = progress
 

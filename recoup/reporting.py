@@ -41,9 +41,7 @@ class Experiments:
         clock: Callable[[], int] = system_clock,
     ) -> None:
         self._settings = home if isinstance(home, Settings) else Settings.load(home)
-        self._given = (
-            policy if policy is None or isinstance(policy, Policy) else load_policy(policy)
-        )
+        self._given = None if policy is None else load_policy(policy)
         self._registry = Registry(self._settings.tracking_uri, self._settings.home)
         self._clock = clock
 

@@ -19,7 +19,7 @@ from training.registry import LineupSource
 
 def policy_in_force(source: Policy | str | Path | None) -> Policy:
     """A replay may try out a policy that is yet to start; live decisions may not."""
-    policy = source if isinstance(source, Policy) else load_policy(source)
+    policy = load_policy(source)
     if policy.effective_from > moment(system_clock()).date():
         raise InvalidInputError(
             f"policy {policy.version} is not in force until {policy.effective_from}; to schedule "

@@ -6,7 +6,7 @@ from datetime import datetime
 from ledger.execution import ChargeRecord
 from ledger.timeline import Entry, Timeline
 from policy_gate.decision import Decision
-from policy_gate.money import exponent, major
+from policy_gate.money import money
 from policy_gate.records import Attempt, Event
 
 _INDENT = " " * 22
@@ -40,8 +40,7 @@ def _entry_lines(entry: Entry) -> list[str]:
 
 
 def _attempt_line(attempt: Attempt) -> str:
-    places = exponent(attempt.currency)
-    amount = f"{major(attempt.amount_minor, attempt.currency):,.{places}f} {attempt.currency}"
+    amount = money(attempt.amount_minor, attempt.currency)
     details = _named(
         attempt,
         "payment_method_id processor decline_code response_code advice_code provider_reference",

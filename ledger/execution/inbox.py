@@ -11,6 +11,7 @@ from ledger.database import Ledger
 from ledger.execution import queues
 from ledger.execution.tables import webhooks
 from ledger.rows import body_of
+from ledger.statements import insert_new
 from policy_gate.times import moment
 
 
@@ -48,7 +49,7 @@ def store(ledger: Ledger, provider: str, bodies: Mapping[str, object], now: int)
     rows = [common | {"webhook_id": name, "body": body_of(bodies[name])} for name in sorted(bodies)]
     if rows:
         with ledger.writing() as connection:
-            queues.add_new(connection, webhooks, rows)
+            insert_new(connection, webhooks, rows)
 
 
 def take(ledger: Ledger, now: int, until: int, limit: int, taken_too: bool) -> list[Stored]:

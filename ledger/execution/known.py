@@ -8,10 +8,10 @@ import sqlalchemy as sa
 
 from ledger import schema
 from ledger.book import MAX_LINKED_FACTS
-from ledger.execution import charges, queues
+from ledger.execution import charges
 from ledger.execution.tables import intents
 from ledger.rows import Fact, read_decision, read_fact
-from ledger.statements import rows_with
+from ledger.statements import insert_new, rows_with
 from policy_gate.records import Attempt, Event
 
 
@@ -70,4 +70,4 @@ class Known:
 
 def keep_intents(connection: sa.Connection, payments: Mapping[str, str]) -> None:
     rows = [{"intent_id": name, "payment_id": payments[name]} for name in sorted(payments)]
-    queues.add_new(connection, intents, rows)
+    insert_new(connection, intents, rows)

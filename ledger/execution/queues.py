@@ -1,13 +1,11 @@
 """What the outbox and the stored webhooks share: rows that several processes take in turn."""
 
 from collections.abc import Sequence
-from functools import cache
 from typing import Any
 
 import sqlalchemy as sa
-from sqlalchemy.dialects import postgresql, sqlite
 
-from ledger.database import Ledger, is_sqlite
+from ledger.database import Ledger
 
 
 def take(
@@ -25,15 +23,3 @@ def take(
         taken = key.in_([getattr(row, key.name) for row in rows])
         connection.execute(table.update().where(taken).values(next_at=until))
     return rows
-
-
-def add_new(connection: sa.Connection, table: sa.Table, rows: list[dict[str, Any]]) -> None:
-    """Rows whose key is taken are left as they are."""
-    if rows:
-        connection.execute(_insert_new(table, is_sqlite(connection)), rows)
-
-
-@cache
-def _insert_new(table: sa.Table, lite: bool) -> sa.Insert:
-    statement: sa.Insert = (sqlite if lite else postgresql).insert(table).on_conflict_do_nothing()
-    return statement

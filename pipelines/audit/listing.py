@@ -1,22 +1,21 @@
 """Breaches as rows that a person can read."""
 
-import re
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from pipelines.writing import FORMULA, drafted
 from policy_gate.history import NONE
 from policy_gate.kernel import Array
+from policy_gate.records import DECLINE_CODES
 
 _OF_ATTEMPT = (
     *("attempt_id", "payment_id", "payment_method_id", "attempted_at", "status"),
     *("amount_minor", "currency", "method", "network"),
 )
-_OF_CAUSE = ("attempt_id", "decline_code", "response_code", "advice_code")
-# A spreadsheet runs a cell that starts with one of these, also after a separator of its own.
-FORMULA = re.compile(r"(^|[;\t])(\s*[=+\-@])")
+_OF_CAUSE = ("attempt_id", *DECLINE_CODES)
 
 
 def described(attempts: pd.DataFrame, rows: Array) -> pd.DataFrame:
@@ -38,7 +37,8 @@ def records(table: pd.DataFrame) -> list[dict[str, Any]]:
 def write_for_spreadsheets(table: pd.DataFrame, path: Path) -> None:
     """The byte-order mark tells Excel that the file is UTF-8."""
     safe = table.map(lambda cell: FORMULA.sub(r"\1'\2", cell) if isinstance(cell, str) else cell)
-    safe.to_csv(path, index=False, encoding="utf-8-sig")
+    with drafted(path) as draft:
+        safe.to_csv(draft, index=False, encoding="utf-8-sig")
 
 
 def _cells(column: "pd.Series[Any]", rows: Array) -> "pd.Series[Any]":

@@ -5,15 +5,9 @@ from typing import Any
 
 from pipelines.audit.difference import Change, PolicyDiff
 from pipelines.problems import counted
-from policy_gate.money import exponent
+from policy_gate.money import money
 
 SHOWN = 5
-
-
-def money(amount_minor: int, currency: str) -> str:
-    places = exponent(currency)
-    whole, rest = divmod(amount_minor, 10**places)
-    return f"{currency} {whole:,}" + (f".{rest:0{places}}" if places else "")
 
 
 def audit_lines(summary: dict[str, Any]) -> Iterator[str]:

@@ -3,7 +3,7 @@
 import math
 
 from training.comparison import verdicts
-from training.comparison.results import Cohort, Comparison, Estimate, Figures, Side
+from training.comparison.results import Cohort, Comparison, Figures, Side
 from training.experiments.results import ArmResult, CohortLift, Interval, Lift, Result
 
 
@@ -29,22 +29,18 @@ def measured(result: Result, names: tuple[str, str], estimated: Comparison | Non
 
 
 def _figures(lift: Lift) -> Figures:
-    return Figures(*map(_estimate, (lift.recovery, lift.retries, lift.net)))
-
-
-def _estimate(interval: Interval) -> Estimate:
-    return Estimate(interval.value, interval.low, interval.high)
+    return Figures(lift.recovery, lift.retries, lift.net)
 
 
 def _levels(arm: ArmResult) -> Figures | None:
     """Only the difference between arms has an interval."""
     if arm.recovery is None or arm.retries is None or arm.net is None:
         return None
-    return Figures(*(Estimate(x, math.nan, math.nan) for x in (arm.recovery, arm.retries, arm.net)))
+    return Figures(*(Interval(x, math.nan, math.nan) for x in (arm.recovery, arm.retries, arm.net)))
 
 
 def _cohort(cohort: CohortLift) -> Cohort:
-    net, payments = _estimate(cohort.lift.net), cohort.lift.payments
+    net, payments = cohort.lift.net, cohort.lift.payments
     large = verdicts.is_large(payments, cohort.share)
     return Cohort(
         kind=cohort.kind,

@@ -8,6 +8,7 @@ from pipelines.train.reserve import kept_log
 from policy_gate.errors import InvalidInputError
 from policy_gate.policy import Policy
 from policy_gate.times import NEVER, micros
+from timing.arms import PLAIN_TIMINGS
 from timing.lineup import Timer
 from timing.model import Model
 from training.comparison.estimate import Candidate, Period
@@ -26,7 +27,7 @@ class Contender:
 
     @classmethod
     def named(cls, name: str | int, registry: Registry) -> "Contender":
-        if (plain := str(name).strip().lower()) in ("rules", "fixed", "provider"):
+        if (plain := str(name).strip().lower()) in PLAIN_TIMINGS:
             return cls(plain)
         found = registry.resolve(name)
         summary = summary_of(registry, found.run_id)

@@ -11,9 +11,9 @@ from features.observations import timed_retries
 from pipelines.comparison.contenders import Pair
 from policy_gate.history import Kind
 from policy_gate.policy import Policy
+from training.calibration import Bin, calibration
 from training.comparison.cohorts import Mix, cohorts_of, first_failures, mix_of
 from training.comparison.estimate import Period
-from training.comparison.figures import calibration
 from training.registry.summary import Summary
 
 _MOST_CHECKED = 20_000
@@ -37,7 +37,7 @@ class Difference(NamedTuple):
     b: str
 
 
-def calibrations(pair: Pair, period: Period) -> dict[str, list[tuple[float, float, int]]]:
+def calibrations(pair: Pair, period: Period) -> dict[str, list[Bin]]:
     """Each version's chances against the outcomes of the compared payments' logged retries."""
     facts, places = period.history.facts, timed_retries(period.history)
     places = places[np.isin(facts["payment"][places], facts["payment"][period.failures])]

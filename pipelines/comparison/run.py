@@ -15,10 +15,10 @@ from pipelines.comparison.contenders import Contender, Pair, fullest_period, uns
 from pipelines.log import Log
 from policy_gate.policy import Policy
 from training.comparison.estimate import Period, estimate
-from training.comparison.results import Comparison, Experiment, Side
+from training.comparison.results import Comparison, Side
 from training.comparison.verdicts import LEAST_PAYMENTS
 from training.experiments.results import Result
-from training.experiments.sizing import size_for
+from training.experiments.sizing import Sizing, size_for
 from training.pages import render
 from training.registry import Registry
 from training.registry.runs import recording
@@ -82,21 +82,14 @@ def _nothing(pair: Pair) -> Comparison:
     return Comparison(verdict="inconclusive", reason=_NO_PAYMENTS, evidence="model_based", a=a, b=b)
 
 
-def _to_settle(result: Comparison, pair: Pair, period: Period | None) -> Experiment:
+def _to_settle(result: Comparison, pair: Pair, period: Period | None) -> Sizing:
     weekly, values = period.traffic() if period else (0.0, np.zeros(0))
     # A few days' payments say less of the volume than a version's whole log does.
     known = [one.summary.data.failures_a_week for one in pair if one.summary]
     if known and result.payments < LEAST_PAYMENTS:
         weekly = known[-1]
     hoped = abs(result.difference.net_value.value) if result.difference else 0
-    size = size_for(pair[0].timing, pair[1].timing, max(hoped, LIFT_WORTH_FINDING), weekly, values)
-    return Experiment(
-        command=size.command,
-        share=size.share,
-        weeks=size.weeks,
-        payments=size.payments,
-        detects_points=size.lift,
-    )
+    return size_for(pair[0].timing, pair[1].timing, max(hoped, LIFT_WORTH_FINDING), weekly, values)
 
 
 def _page(

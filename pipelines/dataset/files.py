@@ -1,6 +1,5 @@
 """Builds a log's timing dataset, and writes it as Parquet or CSV."""
 
-import tempfile
 from pathlib import Path
 
 import pandas as pd
@@ -9,8 +8,8 @@ import pyarrow.compute as pc
 from pyarrow import csv, parquet
 
 from features.dataset import timing_dataset
-from pipelines.audit.listing import FORMULA
 from pipelines.log import Log
+from pipelines.writing import FORMULA, drafted
 from policy_gate.errors import InvalidInputError
 from policy_gate.policy import Policy
 from policy_gate.policy_file import load_policy
@@ -42,16 +41,12 @@ def check_destination(out: Path, overwrite: bool) -> None:
 
 
 def write_dataset(dataset: pd.DataFrame, out: Path) -> None:
-    """The file appears only when it is whole."""
     table = pa.table({name: _plain(pa.array(dataset[name])) for name in dataset})
-    out.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=out.parent) as folder:
-        draft = Path(folder) / out.name
+    with drafted(out) as draft:
         if out.suffix.lower() == ".parquet":
             parquet.write_table(table, draft)
         else:
             csv.write_csv(pa.table([_as_text(c) for c in table.columns], table.column_names), draft)
-        draft.replace(out)
 
 
 def _plain(column: pa.Array) -> pa.Array:

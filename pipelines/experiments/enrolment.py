@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from pipelines.outcomes import Outcomes, Served
+from policy_gate.grouping import combinations
 from policy_gate.history import NONE
 from policy_gate.kernel import Array
 from policy_gate.times import FOREVER, micros, moment
@@ -84,10 +85,12 @@ def covered(experiment: Experiment, outcomes: Outcomes, places: Array) -> Array:
     at = facts["at"][places]
     inside: Array = (micros(experiment.started.at) <= at) & (at < min(ends, default=FOREVER))
     if experiment.cohort:
-        own, width = places[inside], len(BUCKETS) + 1
-        which, kinds = pd.factorize(facts["profile"][own] * width + facts["bucket"][own] + 1)
-        profiles, buckets = outcomes.history.profiles, (None, *BUCKETS)
-        fits = [experiment.includes(profiles[k // width], buckets[k % width]) for k in kinds]
+        own = facts[places[inside]]
+        which, examples = combinations([own["profile"], own["bucket"]])
+        fits = [
+            experiment.includes(outcomes.history.profiles[p], None if b == NONE else BUCKETS[b])
+            for p, b in own[["profile", "bucket"]][examples].tolist()
+        ]
         inside[inside] = np.array(fits, bool)[which]
     return inside
 

@@ -12,14 +12,13 @@ import pandas as pd
 from pipelines.audit.replay import Breaches, breaches_at, merchant_attempts
 from pipelines.log import Log
 from pipelines.outcomes.tally import Way, tally
-from policy_gate.assessment import terms_for
+from policy_gate.assessment import shared_terms
 from policy_gate.history import NONE, History, Kind
 from policy_gate.kernel import Array
 from policy_gate.policy import Policy
 from policy_gate.records import Event
 from policy_gate.rules import days
 from policy_gate.times import DAY, HOUR, NEVER
-from policy_gate.vocabulary import BUCKETS
 
 _GIVEN_BACK = ("payment_disputed", "payment_refunded")
 _RUNNING_TOTAL = re.compile(r"(.+:refunded):(\d+)")
@@ -114,15 +113,8 @@ class Outcomes:
 
     def _terms(self, first: Array) -> tuple[Array, Array, Array]:
         """Each payment's window, time to settle and cost of a retry."""
-        eras = np.searchsorted(self.policy.era_starts, first["at"], "right")
-        shape = (max(len(self.history.profiles), 1), len(BUCKETS), len(self.policy.era_starts) + 1)
-        which, kinds = pd.factorize(
-            np.ravel_multi_index((first["profile"], first["bucket"], eras), shape)
-        )
-        terms = [
-            terms_for(self.history, self.policy, *kind)
-            for kind in np.transpose(np.unravel_index(kinds, shape)).tolist()
-        ]
+        kinds = first["profile"], first["bucket"], first["at"]
+        terms, which = shared_terms(self.history, self.policy, *kinds)
         window = np.array([days(t.window_days) for t in terms], np.int64)
         settling = np.array(
             [days(t.rail.settles_in_days) if t.rail else 0 for t in terms], np.int64

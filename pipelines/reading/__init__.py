@@ -28,11 +28,6 @@ def read_log(
     with ThreadPoolExecutor(1) as pool:
         sheets = [Loading(sheet, layout, pool) for sheet, layout in found]
         from pipelines.reading.whole import read_whole
-        from policy_gate.gate import Case, judge
         from policy_gate.policy_file import load_policy
 
-        policy = policy or load_policy()
-        if any(sheet.is_busy for sheet in sheets):
-            # The gate's first answer loads its compiled code, which takes as long as the wait.
-            judge([Case("", 0)], policy)
-        return read_whole(sheets, options, policy, notes, pool)
+        return read_whole(sheets, options, policy or load_policy(), notes, pool)

@@ -4,12 +4,12 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from ledger.providers.fields import BLANKS
 from pipelines.reading.sheet import TEXT, text_array
+from policy_gate.grouping import combinations
 from policy_gate.kernel import Array
 
 EMPTY = -1
@@ -160,10 +160,6 @@ def _distinct(columns: Sequence[Column]) -> tuple[Array, list[tuple[Any, ...]]]:
         only = varied[0] if varied else columns[0]
         values = [None, *only.values.to_pylist()]
         return only.codes + 1, [tuple(v if c is only else None for c in columns) for v in values]
-    which = varied[0].codes.astype(np.int64) + 1
-    for column in varied[1:]:
-        which, keys = pd.factorize(which * (len(column.values) + 1) + column.codes + 1)
-    example = np.empty(len(keys), np.int64)
-    example[which] = np.arange(len(which))
+    which, example = combinations([column.codes for column in varied])
     cells = [column.take(example).cells().to_pylist() for column in columns]
     return which, list(zip(*cells, strict=True))

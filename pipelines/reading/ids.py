@@ -11,13 +11,11 @@ from pipelines.reading.column import Column, Failure, each
 from pipelines.reading.sheet import TEXT, text_array
 from policy_gate.kernel import Array
 from policy_gate.records import is_refused_id
+from policy_gate.sensitive import SUSPECT
 
 # Matches every id that needs a closer look, and few others: one that is long, is not plain ASCII,
 # ends in an exponent, or has the shape of a card number or an IBAN.
-UNUSUAL = (
-    r"[^ -~]|\dE\+\d|(?:^|[^A-Za-z0-9])"
-    r"(?:\d{14}|\d{4}[ .-]\d{4,6}[ .-]\d{4}|[A-Za-z]{2}\d\d(?: ?[A-Za-z0-9]){11})"
-)
+UNUSUAL = rf"[^ -~]|\dE\+\d|{SUSPECT}"
 _LONGEST = 255
 _ROUNDED = re.compile(r"\d([.,]\d+)?E\+\d+")
 

@@ -54,10 +54,6 @@ class Loading:
         self._wanted = {place: name in varied for name, place in self._places.items()}
         self._native = pool.submit(sheet.load_natively, self._wanted)
 
-    @property
-    def is_busy(self) -> bool:
-        return not self._native.done()
-
     def hand_over(self) -> dict[str, Any]:
         """Arrow cells by key. None is kept here, so each is freed when its reader lets it go."""
         loaded = self._native.result() or self.sheet.load(self._wanted)

@@ -8,6 +8,7 @@ from pipelines.outcomes import Served
 from pipelines.report.scope import MOST_ROWS, Scope, median, rate
 from policy_gate.history import NONE, Kind
 from policy_gate.kernel import Array
+from policy_gate.reports import IDENTITIES
 from policy_gate.times import HOUR, SECOND
 from policy_gate.vocabulary import NUMBER, Bucket
 from training.comparison.cohorts import UNKNOWN
@@ -82,7 +83,7 @@ def _looked_up(scope: Scope, rows: Array) -> Array:
     log = scope.outcomes.log
     named = {event.attempt_id for event in log.events if event.type == "attempt_resolved"}
     found = np.zeros(len(log.attempts), bool)
-    for name in ("attempt_id", "provider_reference", "decision_id") if named else ():
+    for name in IDENTITIES if named else ():
         found |= log.attempts[name].isin(named).to_numpy()
     return found.take(rows)
 

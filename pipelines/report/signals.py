@@ -14,13 +14,13 @@ from pipelines.report.scope import Scope
 from policy_gate.declines import Reading
 from policy_gate.history import Kind
 from policy_gate.policy import Policy
+from policy_gate.records import DECLINE_CODES
 from policy_gate.segments import Profile
 from policy_gate.times import DAY, FOREVER, NEVER, moment
 from policy_gate.vocabulary import SOFT, Bucket, plain_code
 
 NEW_DAYS = 30
 MOST_CODES = 200
-_FIELDS = ("decline_code", "response_code", "advice_code")
 
 
 class UnknownCode(Struct, frozen=True, kw_only=True):
@@ -80,7 +80,7 @@ def signals(scope: Scope) -> Signals:
     without_codes = 0
     for group in _distinct_declines(scope):
         without_codes += group.attempts * (not any(group.codes))
-        for name, code in zip(_FIELDS, group.codes, strict=True):
+        for name, code in zip(DECLINE_CODES, group.codes, strict=True):
             if code:
                 tally = tallies[name, _source(name, group.profile), code]
                 _count(tally, name, group, scope.outcomes.policy)
@@ -111,7 +111,8 @@ def _distinct_declines(scope: Scope) -> Iterator[_Declines]:
     history = scope.outcomes.history
     places = np.flatnonzero(scope.facts["kind"] == Kind.FAILED)
     keys = {
-        name: scope.column(name, places) for name in (*_FIELDS, "processor", "network", "method")
+        name: scope.column(name, places)
+        for name in (*DECLINE_CODES, "processor", "network", "method")
     }
     frame = pd.DataFrame({name: column.codes for name, column in keys.items()})
     frame = frame.assign(
@@ -122,7 +123,7 @@ def _distinct_declines(scope: Scope) -> Iterator[_Declines]:
         profile=("profile", "first"), first=("at", "min"), last=("at", "max"), n=("inside", "sum")
     )
     # A missing value's code, -1, finds the None.
-    words = [[*keys[name].categories, None] for name in _FIELDS]
+    words = [[*keys[name].categories, None] for name in DECLINE_CODES]
     for key, profile, first, last, attempts in groups.itertuples():
         codes = tuple(own[number] for own, number in zip(words, key, strict=False))
         reading = history.readings[key[-1]]
@@ -136,7 +137,7 @@ def _count(tally: _Tally, name: str, group: _Declines, policy: Policy) -> None:
         tally.retryable += group.attempts
         return
     decider = group.reading.read_from
-    cause = f"{decider} {group.codes[_FIELDS.index(decider)]}" if decider else "no known code"
+    cause = f"{decider} {group.codes[DECLINE_CODES.index(decider)]}" if decider else "no known code"
     tally.blocked_by[f"{cause} ({group.reading.bucket})"] += group.attempts
 
 
@@ -148,14 +149,14 @@ def _source(name: str, profile: Profile) -> str | None:
 
 def _is_unknown(name: str, group: _Declines, policy: Policy) -> bool:
     """Whether the gate makes nothing of this code alone, or has only a default for it."""
-    profile, code = group.profile, group.codes[_FIELDS.index(name)]
+    profile, code = group.profile, group.codes[DECLINE_CODES.index(name)]
     if name == "response_code":
         is_card = profile.method == "card"
         tables = [policy.base, *(policy.settings((k,)) for k in range(len(policy.segments)))]
         owners = (profile.network or "", "any_card") if is_card else (profile.method,)
         lists = [table.codes[owner] for table in tables for owner in owners if owner in table.codes]
         return bool(lists) and not any(one.bucket(plain_code(code)) for one in lists)
-    alone = tuple(code if other == name else None for other in _FIELDS)
+    alone = tuple(code if other == name else None for other in DECLINE_CODES)
     # Advice that adds nothing to a bank debit's reading is still advice that is known.
     asked = profile._replace(method="card", network="mastercard") if alone[2] else profile
     reading = policy.reading(asked, alone, policy.era(group.last_at))

@@ -11,14 +11,14 @@ import pyarrow.compute as pc
 from pipelines.simulation.codes import codes_for
 from pipelines.simulation.dunning import What
 from pipelines.simulation.population import FUNDINGS, ISSUERS_A_MARKET, NETWORKS, PROCESSORS
-from pipelines.simulation.truth import FUNDS_ADVICE, Cause, Truth
+from pipelines.simulation.truth import Cause, Truth
 from policy_gate.frames import COLUMN_TYPES
+from policy_gate.grouping import combinations
 from policy_gate.kernel import Array
-from policy_gate.records import Event
+from policy_gate.records import DECLINE_CODES, Event
 from policy_gate.times import FOREVER, moment
 
 _BANKS = ("Alder", "Birch", "Cedar", "Elm", "Hazel", "Larch", "Maple", "Rowan")
-_CODES = ("decline_code", "response_code", "advice_code")
 _INSTANT = pa.timestamp("us", "UTC")
 
 
@@ -100,11 +100,12 @@ def _words(words: Sequence[str | None], which: Array) -> Any:
 
 def _decline_columns(truth: Truth, who: Array, cause: Array, debit: Array) -> dict[str, Any]:
     people, debits = truth.people, [None, *(m.bank_debit for m, _ in truth.world.markets)]
-    shape = (len(Cause), len(debits), len(PROCESSORS), len(NETWORKS), len(FUNDS_ADVICE))
     kinds = (cause, debit, people.processor[who], people.network[who], truth.funds_advice(who))
-    which, distinct = pd.factorize(np.ravel_multi_index(kinds, shape))
+    which, examples = combinations(kinds)
     codes = [
         codes_for(Cause(c), debits[d], processor, network, advice)
-        for c, d, processor, network, advice in np.transpose(np.unravel_index(distinct, shape))
+        for c, d, processor, network, advice in np.transpose([one[examples] for one in kinds])
     ]
-    return {name: _words([c[k] for c in codes] or [None], which) for k, name in enumerate(_CODES)}
+    return {
+        name: _words([c[k] for c in codes] or [None], which) for k, name in enumerate(DECLINE_CODES)
+    }

@@ -1,6 +1,5 @@
 """Writes a simulated log, and its events beside it."""
 
-import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -12,6 +11,7 @@ from pyarrow import csv, parquet
 
 from pipelines.simulation.records import attempt_table, events_of
 from pipelines.simulation.simulate import Simulation
+from pipelines.writing import drafted
 from policy_gate.errors import InvalidInputError
 
 SUFFIXES = (".csv", ".parquet", ".jsonl")
@@ -32,15 +32,13 @@ def check_destination(out: Path, overwrite: bool) -> None:
 
 
 def write_log(simulation: Simulation, out: Path) -> None:
-    """The format follows the name. A file appears only when it is whole."""
+    """The format follows the name."""
     entries, suffix = simulation.entries, out.suffix.lower()
     tables = (
         attempt_table(simulation.truth, entries[start : start + _ROWS_AT_ONCE], simulation.ends_at)
         for start in range(0, max(len(entries), 1), _ROWS_AT_ONCE)
     )
-    out.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=out.parent) as folder:
-        draft = Path(folder) / out.name
+    with drafted(out) as draft:
         if suffix == ".parquet":
             _write_tables(tables, parquet.ParquetWriter, draft)
         elif suffix == ".csv":
@@ -49,7 +47,6 @@ def write_log(simulation: Simulation, out: Path) -> None:
         else:
             _write_lines(map(_times_as_text, tables), draft)
         events_path(out).write_bytes(msgspec.json.Encoder().encode_lines(events_of(entries)))
-        draft.replace(out)
 
 
 def _write_tables(tables: Iterator[Any], writer: Any, path: Path, **options: Any) -> None:

@@ -7,14 +7,13 @@ import numpy as np
 import pandas as pd
 
 from pipelines.log import Log
-
-# These only name an attempt, and are the slowest to hash.
-_NAMES = ["attempt_id", "provider_reference", "decision_id"]
+from policy_gate.reports import IDENTITIES
 
 
 def digest_of(log: Log) -> str:
     """The same for the same attempts and events, in any file format and any order."""
-    frame = log.attempts.drop(columns=_NAMES).dropna(axis="columns", how="all")
+    # Identities only name an attempt, and are the slowest to hash.
+    frame = log.attempts.drop(columns=list(IDENTITIES)).dropna(axis="columns", how="all")
     rows = pd.util.hash_pandas_object(frame, index=False).to_numpy()
     digest = hashlib.sha256(np.sort(rows).tobytes())
     digest.update(b"\n".join(sorted(map(msgspec.json.encode, log.events))))

@@ -143,7 +143,7 @@ def _summarise(fitted: Fitted, data: DataSummary, reserved: int, policy: Policy)
         reserved_payments=reserved,
         params={name: float(value) for name, value in fitted.params.items()},
         metrics={name: float(value) for name, value in fitted.metrics.items()},
-        calibration=[(float(p), float(o), int(n)) for p, o, n in fitted.calibration],
+        calibration=fitted.calibration,
         importance={name: float(share) for name, share in fitted.importance.items()},
         notes=fitted.notes,
         policy=policy.text,

@@ -6,8 +6,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from policy_gate.frames import instants
+from policy_gate.frames import codes_of, instants
 from policy_gate.kernel import Array
+from policy_gate.records import DECLINE_CODES
 from policy_gate.times import DAY
 
 # ISO 4217, with the currencies withdrawn since 2000.
@@ -21,7 +22,6 @@ PYG QAR RON RSD RUB RWF SAR SBD SCR SDG SEK SGD SHP SIT SKK SLE SLL SOS SRD SSP 
 THB TJS TMT TND TOP TRY TTD TWD TZS UAH UGX USD USN UYI UYU UYW UZS VED VEF VES VND VUV WST XAF XCD
 XCG XOF XPF YER ZAR ZMK ZMW ZWG ZWL
 """
-_CODES = ("decline_code", "response_code", "advice_code")
 
 
 class Check(NamedTuple):
@@ -36,10 +36,6 @@ class Check(NamedTuple):
     stops: bool = True
 
 
-def _codes(column: "pd.Series[Any]") -> Array:
-    return column.cat.codes.to_numpy()
-
-
 def _among(rows: Any, measure: Any) -> Array:
     return np.where(rows, measure, np.nan)
 
@@ -48,8 +44,8 @@ def _unlike_its_payment(name: str) -> Callable[[pd.DataFrame], Array]:
     """1 where a row differs from the first of its payment that gives a value."""
 
     def measure(attempts: pd.DataFrame) -> Array:
-        payment, value = _codes(attempts["payment_id"]), _codes(attempts[name])
-        first, given = np.full(payment.max() + 1, -1), value >= 0
+        payment, value = codes_of(attempts["payment_id"]), codes_of(attempts[name])
+        first, given = np.full(int(payment.max()) + 1, -1), value >= 0
         first[payment[given][::-1]] = value[given][::-1]
         return _among(given, value != first[payment])
 
@@ -62,13 +58,13 @@ def _days_to_resolve(attempts: pd.DataFrame) -> Array:
 
 
 def _codes_of_a_failure(attempts: pd.DataFrame) -> Array:
-    given = attempts[list(_CODES)].notna().sum(axis=1)
+    given = attempts[list(DECLINE_CODES)].notna().sum(axis=1)
     return _among(attempts["status"] == "failed", given)
 
 
 def _twins(attempts: pd.DataFrame) -> Array:
     """1 where an earlier row has the same payment at the same instant."""
-    at, payment = instants(attempts["attempted_at"]), _codes(attempts["payment_id"])
+    at, payment = instants(attempts["attempted_at"]), codes_of(attempts["payment_id"])
     retried = np.flatnonzero(np.bincount(payment)[payment] > 1)
     twins = np.zeros(len(at))
     twins[retried] = pd.DataFrame({"at": at[retried], "payment": payment[retried]}).duplicated()

@@ -76,15 +76,17 @@ def audit(
 
     LOG is one or more files or folders: Recoup's own columns, or a provider's export.
     """
-    from pipelines import audit as auditing
-    from pipelines.audit.words import SHOWN, audit_lines
     from policy_gate.policy_file import load_policy
 
     inputs = (*logs, read_options.events, read_options.mapping, policy_file)
     if csv_file and csv_file.exists() and any(path and csv_file.samefile(path) for path in inputs):
         raise click.BadParameter("it would overwrite a file that is being read", param_hint="--csv")
     policy = load_policy(policy_file)
-    result = auditing.audit(open_log(logs, read_options, policy), policy)
+    log = open_log(logs, read_options, policy)
+    from pipelines import audit as auditing
+    from pipelines.audit.words import SHOWN, audit_lines
+
+    result = auditing.audit(log, policy)
     if csv_file:
         result.write_csv(csv_file)
         progress(f"Wrote {csv_file}")
@@ -95,8 +97,8 @@ def audit(
 
 
 def _described(counts: dict[str, Any]) -> str:
-    from pipelines.audit.words import money
     from pipelines.problems import counted
+    from policy_gate.money import money
 
     sums = ", ".join(money(n, name) for name, n in counts["amount_minor_by_currency"].items())
     attempts, payments = (counted(counts[f"{noun}s"], noun) for noun in ("attempt", "payment"))

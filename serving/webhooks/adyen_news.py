@@ -5,8 +5,8 @@ from datetime import datetime, timedelta
 from typing import Any, NamedTuple
 
 from ledger.providers import fields_from
-from policy_gate.records import Attempt
-from serving.webhooks.reading import BANK_DEBITS, Reading
+from policy_gate.records import BANK_DEBITS, Attempt
+from serving.webhooks.reading import Reading
 
 TOKEN_UPDATED = "recurring.token.updated"
 # Adyen does not say when Auto Rescue will retry, only that it ends within this time.

@@ -11,11 +11,9 @@ from ledger.execution.known import Known
 from ledger.providers import attempt_from, from_provider_units
 from policy_gate.errors import InvalidInputError
 from policy_gate.records import Attempt, Event
+from policy_gate.reports import UNCHANGING
 from policy_gate.sensitive import MASK
 from serving.messages import checked
-
-BANK_DEBITS = ("ach", "sepa_debit", "bacs_debit")
-_FIXED = ("payment_id", "payment_method_id", "amount_minor", "currency")
 
 
 @dataclass
@@ -89,7 +87,7 @@ class Reading:
 
 def _as(ours: Attempt, theirs: Attempt) -> Attempt:
     """The ledger's names stand, so that a difference in them cannot lose an outcome."""
-    names = {name: getattr(ours, name) for name in _FIXED}
+    names = {name: getattr(ours, name) for name in UNCHANGING}
     return replace(theirs, **names, customer_id=ours.customer_id or theirs.customer_id)
 
 

@@ -5,9 +5,9 @@ from datetime import datetime
 from typing import Any, NamedTuple
 
 from ledger.providers import fields_from
-from policy_gate.records import Attempt
+from policy_gate.records import BANK_DEBITS, Attempt
 from policy_gate.times import SECOND, moment
-from serving.webhooks.reading import BANK_DEBITS, Reading
+from serving.webhooks.reading import Reading
 
 # Stripe reports a debit that came back after succeeding as a dispute, in words of its own.
 _RETURNS = ("insufficient_funds", "incorrect_account_details", "bank_cannot_process")

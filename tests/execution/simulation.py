@@ -10,7 +10,6 @@ from ledger import lookups
 from ledger.execution import charge_records
 from policy_gate.decision import Request
 from serving import upkeep
-from serving.admission import split
 from serving.messages import News
 from serving.webhooks import Webhooks
 from serving.worker import Worker
@@ -19,6 +18,7 @@ from tests.execution.crashes import Crash, fragile_desk
 from tests.execution.in_memory import connect_in_memory
 from tests.execution.shop import INTAKES, Shop, kind_of, report_of
 from tests.support.records import event
+from tests.support.stored import stored_facts
 
 # Time for the last payment's window, the latest webhook and a person's answer.
 _AFTERMATH_HOURS = 19 * 24
@@ -57,8 +57,8 @@ class Simulation(Shop):
         self.processor().catch_up(fully=True)
 
     def findings(self):
+        attempts, _ = stored_facts(self.desk)
         with self.desk.ledger.reading() as connection:
-            attempts, _ = split(list(lookups.all_facts(connection)), self.desk.policy)
             incidents = [(one.kind, one.payment_id) for one in lookups.incidents(connection)]
             records = charge_records(connection)
         self.counts.update(f"settled by {one.settled_by}" for one in records)

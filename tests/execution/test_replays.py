@@ -6,7 +6,7 @@ from msgspec.structs import replace
 from serving import upkeep
 from tests.execution.shop import Shop
 from tests.execution.wires import TIMEOUT
-from tests.support.records import event
+from tests.support.records import event, route_pair
 
 EVERY_KIND = ["in_1", "pi_1", "own_1", "ady_1", "bill_1"]
 REPLAYED = ["in_1", "pi_1", "own_1", "bill_1"]
@@ -15,16 +15,7 @@ CHANGES = {
     "currency": {"currency": "EUR"},
     "payment method": {"payment_method_id": "pm_2"},
 }
-REROUTE = """
-[[routes]]
-name = "second"
-owner = "payments"
-effective_from = 2026-01-01
-kind = "approval"
-bucket = ["generic"]
-from_processor = "stripe"
-to_processor = "adyen"
-"""
+REROUTE = route_pair("second", "approval", "stripe", "adyen", 'bucket = ["generic"]')
 
 
 def sender_of(shop, charge):

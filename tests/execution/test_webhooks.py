@@ -9,13 +9,13 @@ import sqlalchemy as sa
 
 from ledger import lookups
 from ledger.execution.tables import webhooks
-from serving.admission import split
 from serving.http.protocol import Call, HttpError
 from serving.webhooks import Webhooks
 from serving.webhooks.adyen_intake import AdyenIntake
 from tests.execution import fake_adyen
 from tests.execution.crashes import Crash, fragile_desk
 from tests.execution.shop import INTAKES, Shop
+from tests.support.stored import stored_facts
 
 CARD, IBAN = "4111111111111111", "DE89370400440532013000"
 
@@ -26,8 +26,8 @@ def stored(shop):
 
 
 def state(shop):
+    facts = stored_facts(shop.desk)
     with shop.desk.ledger.reading() as connection:
-        facts = split(list(lookups.all_facts(connection)), shop.desk.policy)
         return [sorted(map(repr, part)) for part in (*facts, lookups.incidents(connection))]
 
 

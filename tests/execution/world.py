@@ -5,31 +5,16 @@ from collections import Counter
 from typing import NamedTuple
 
 from tests.execution.bank import Bank
+from tests.support.records import route_pair
 
 FAULTS = {
     "stripe": ["request lost", "answer lost", "500 before", "500 after", 429, 503],
     "adyen": ["request lost", "answer lost", "500 before", "500 after", 429, "transient"],
     "billing": ["request lost", "answer lost", "500 before", "500 after", 429, 503],
 }
-POLICY = """
-[[routes]]
-name = "outage"
-owner = "payments"
-effective_from = 2026-01-01
-kind = "failover"
-from_processor = "acme"
-to_processor = "backup"
-
-[[routes]]
-name = "second opinion"
-owner = "payments"
-effective_from = 2026-01-01
-kind = "approval"
-bucket = ["generic"]
-currency = ["EUR"]
-from_processor = "stripe"
-to_processor = "backup"
-"""
+POLICY = route_pair("outage", "failover", "acme", "backup") + route_pair(
+    "second opinion", "approval", "stripe", "backup", 'bucket = ["generic"]\ncurrency = ["EUR"]'
+)
 
 
 class Payment(NamedTuple):

@@ -9,6 +9,7 @@ from pipelines.log import Log
 from recoup.modelling import Models
 from tests.support.browser import HOSTILE, visit
 from tests.support.records import policy
+from tests.support.stored import run_data
 from tests.support.trained import (
     SCHEDULE,
     copy_trained_home,
@@ -28,7 +29,6 @@ from training.experiments.results import (
     Lift,
     Result,
 )
-from training.registry.runs import run_data
 
 
 @pytest.fixture(scope="module", autouse=True)

@@ -1,10 +1,9 @@
 from msgspec.structs import astuple
 
-from ledger.lookups import all_facts
 from pipelines import ledger_log
 from policy_gate.frames import COLUMN_TYPES, attempts_of
-from serving.admission import split
 from tests.support.records import Billing, at, attempt, event
+from tests.support.stored import stored_facts
 
 
 def test_the_columns_hold_what_joining_each_record_gives(database_url, monkeypatch):
@@ -20,8 +19,8 @@ def test_the_columns_hold_what_joining_each_record_gives(database_url, monkeypat
         attempt(2.0000001, payment_id="odd", propensity=1, resolved_at=at(3), initiator="customer"),
         attempt(4, payment_id="big", amount_minor=10**15, billing_period_days=7, trigger="manual"),
     )
+    expected, events = stored_facts(billing)
     with billing.ledger.reading() as connection:
-        expected, events = split(list(all_facts(connection)), billing.policy)
         log = ledger_log.stored_log(connection, billing.policy)
     assert (len(expected), log.events) == (5, events)
     assert set(map(astuple, attempts_of(log.attempts))) == set(map(astuple, expected))

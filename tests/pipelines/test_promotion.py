@@ -7,10 +7,12 @@ from pipelines.comparison.promotion import WorseVersionError
 from tests.support.records import policy
 from tests.support.trained import copy_trained_home, register_again, run
 from training.comparison import estimate
-from training.comparison.results import Cohort, Comparison, Estimate, Experiment, Side
+from training.comparison.results import Cohort, Comparison, Side
 from training.experiments import table
 from training.experiments.holds import return_to_control
 from training.experiments.launch import act
+from training.experiments.results import Interval
+from training.experiments.sizing import Sizing
 from training.registry import changes
 
 
@@ -21,7 +23,7 @@ def registry(home):
 
 def promote(registry, version, verdict, in_a_cohort="inconclusive"):
     def compare(a, b):
-        net = Estimate(0, 0, 0)
+        net = Interval(0, 0, 0)
         cohort = Cohort(
             kind="country",
             name="DE",
@@ -31,7 +33,7 @@ def promote(registry, version, verdict, in_a_cohort="inconclusive"):
             large=True,
             verdict=in_a_cohort,
         )
-        plan = Experiment(command="", share=0.2, weeks=6, payments=9000, detects_points=3)
+        plan = Sizing(command="", share=0.2, weeks=6, payments=9000, detects_points=3)
         return Comparison(
             verdict=verdict,
             reason="",

@@ -15,21 +15,13 @@ from recoup.wiring import lineup_source
 from tests.execution import shop as providers
 from tests.support.experiments import WEEK, failure
 from tests.support.logs import write_log
-from tests.support.records import DAY, Billing, at, attempt, event, hours_of, policy
+from tests.support.records import DAY, Billing, at, attempt, event, hours_of, policy, route_pair
 from tests.support.trained import copy_trained_home, registry_of, run, settings_of
 from timing.chance import draw
 
 # Money comes in after four days. Rules wait for it, and the merchant's own schedule does not.
 SCHEDULE = "[schedule]\nmax_retries = 2\nfixed_days = [1, 2]\n"
-ROUTE = """
-[[routes]]
-name = "outage"
-owner = "payments"
-effective_from = 2026-01-01
-kind = "failover"
-from_processor = "stripe"
-to_processor = "adyen"
-"""
+ROUTE = route_pair("outage", "failover", "stripe", "adyen")
 
 
 class Shop(Billing):

@@ -4,7 +4,17 @@ from ledger import book
 from policy_gate.decision import Request
 from policy_gate.errors import ConflictError, InvalidInputError, NotFoundError
 from serving import upkeep
-from tests.support.records import DAY, Billing, at, attempt, event, hours_of, policy, updated
+from tests.support.records import (
+    DAY,
+    Billing,
+    at,
+    attempt,
+    event,
+    hours_of,
+    policy,
+    route_pair,
+    updated,
+)
 
 
 @pytest.fixture
@@ -292,27 +302,11 @@ def test_a_card_with_too_long_a_history_is_held_and_its_facts_are_kept(billing, 
     assert billing.ask().action == "retry"
 
 
-ROUTES = """
-[[routes]]
-name = "outage"
-owner = "payments"
-effective_from = 2026-01-01
-kind = "failover"
-from_processor = "stripe"
-to_processor = "adyen"
-currency = "USD"
-max_amount_minor = 5000
-
-[[routes]]
-name = "second opinion"
-owner = "payments"
-effective_from = 2026-01-01
-kind = "approval"
-from_processor = "stripe"
-to_processor = "checkout"
-bucket = "generic"
-country = "US"
-"""
+ROUTES = route_pair(
+    "outage", "failover", "stripe", "adyen", 'currency = "USD"\nmax_amount_minor = 5000'
+) + route_pair(
+    "second opinion", "approval", "stripe", "checkout", 'bucket = "generic"\ncountry = "US"'
+)
 
 
 def test_with_no_route_pair_a_retry_stays_on_its_processor(billing):

@@ -85,3 +85,10 @@ class Billing(Desk):
 
     def current(self, payment_id="inv"):
         return self.timeline(payment_id).current
+
+
+def route_pair(name, kind, source, target, more=""):
+    """A policy file's table that pairs two processors."""
+    keys = {"name": name, "kind": kind, "from_processor": source, "to_processor": target}
+    lines = "".join(f'{key} = "{value}"\n' for key, value in keys.items())
+    return f'\n[[routes]]\nowner = "payments"\neffective_from = 2026-01-01\n{lines}{more}\n'

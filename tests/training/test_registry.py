@@ -20,6 +20,7 @@ from recoup.client import Recoup
 from recoup.modelling import Models, simulate
 from serving.launch import free_port
 from tests.support.records import as_json, at, attempt, policy
+from tests.support.stored import run_data
 from tests.support.trained import (
     SCHEDULE,
     copy_trained_home,
@@ -33,7 +34,6 @@ from timing.decide import Ask, decide
 from training.comparison.cohorts import first_failures
 from training.registry import LineupSource, RegistryUnavailableError, promote, source
 from training.registry.registry import BrokenModelError
-from training.registry.runs import run_data
 from training.registry.summary import summary_of
 
 

@@ -72,4 +72,4 @@ def test_a_large_merchant_risks_little_and_a_small_one_is_told_what_a_year_can_f
     large, small = (size_for("fixed", "3", 3, weekly) for weekly in (50_000, 10))
     assert large.command == "recoup experiment start 3 --control fixed --share 0.1 --weeks 4"
     assert small.weeks == 52
-    assert small.lift > 10
+    assert small.detects_points > 10

@@ -11,8 +11,8 @@ from scipy.special import stdtrit
 from policy_gate.kernel import Array
 from training.comparison.evaluator import fit_evaluator
 from training.comparison.journeys import Journeys
-from training.comparison.results import Estimate
 from training.comparison.steps import Steps
+from training.experiments.results import Interval
 
 DRAWS = 20
 
@@ -40,10 +40,10 @@ class Spread:
         draws = np.nansum(values, axis=1)[bases > 0] / bases[bases > 0]
         return cls(float(value), float(draws.std(ddof=1)) if len(draws) > 1 else np.inf)
 
-    def interval(self, tests: int = 1) -> Estimate:
+    def interval(self, tests: int = 1) -> Interval:
         """Student's t at 95%, widened by Bonferroni's rule when it is one of several `tests`."""
         reach = float(stdtrit(DRAWS - 1, 1 - 0.025 / tests)) * self.error
-        return Estimate(*(round(self.value + k * reach, 4) for k in (0, -1, 1)))
+        return Interval(*(round(self.value + k * reach, 4) for k in (0, -1, 1)))
 
 
 def mean_of(draws: Array) -> Array:

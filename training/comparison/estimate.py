@@ -13,10 +13,11 @@ from policy_gate.policy import Policy
 from policy_gate.records import Event
 from policy_gate.times import DAY, moment
 from timing.lineup import Timer
+from training.calibration import calibration
 from training.comparison import verdicts
 from training.comparison.bootstrap import draw
 from training.comparison.cohorts import cohorts_of, first_failures
-from training.comparison.figures import Stakes, calibration, cohort_figures, figures, side_of
+from training.comparison.figures import Stakes, cohort_figures, figures, side_of
 from training.comparison.journeys import Journeys, is_soft, journeys_of
 from training.comparison.results import Comparison, Side
 from training.comparison.rollout import Opening, openings, schedules

@@ -98,16 +98,6 @@ def cohort_figures(
     ]
 
 
-def calibration(chances: Array, succeeded: Array, bins: int = 10) -> list[tuple[float, float, int]]:
-    """Predicted and observed success in bins of equal size. NaN chances are left out."""
-    order = np.argsort(chances)[: np.isfinite(chances).sum()]
-    return [
-        (round(float(chances[part].mean()), 4), round(float(succeeded[part].mean()), 4), len(part))
-        for part in np.array_split(order, max(min(bins, len(order) // 50), 1))
-        if len(part)
-    ]
-
-
 def _heat(steps: Steps, day: Array, days: int, share: Array) -> list[list[float]]:
     table = np.zeros((24 // HOURS_A_ROW, days))
     np.add.at(table, ((steps.hour // HOURS_A_ROW).astype(int), day.astype(int) - 1), share)

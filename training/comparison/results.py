@@ -1,19 +1,13 @@
 """What a comparison finds."""
 
 from datetime import datetime
-from typing import Literal, TypeAlias
+from typing import Literal
 
 from msgspec import Struct
 
-Verdict: TypeAlias = Literal["better", "worse", "inconclusive"]
-
-
-class Estimate(Struct, frozen=True):
-    """With its 95% interval."""
-
-    value: float
-    low: float
-    high: float
+from training.calibration import Bin
+from training.experiments.results import Interval, Verdict
+from training.experiments.sizing import Sizing
 
 
 class Figures(Struct, frozen=True):
@@ -22,9 +16,9 @@ class Figures(Struct, frozen=True):
     `net_value` is what is recovered less what the retries cost, in points of the failed value.
     """
 
-    recovery: Estimate
-    retries: Estimate
-    net_value: Estimate
+    recovery: Interval
+    retries: Interval
+    net_value: Interval
 
 
 class Cohort(Struct, frozen=True, kw_only=True):
@@ -34,7 +28,7 @@ class Cohort(Struct, frozen=True, kw_only=True):
     name: str
     payments: int
     share: float
-    net_value: Estimate
+    net_value: Interval
     large: bool
     verdict: Verdict
 
@@ -50,16 +44,6 @@ class Side(Struct, kw_only=True):
     support: float | None = None
     by_days_since_failure: list[list[float]] = []
     by_day_of_month: list[list[float]] = []
-
-
-class Experiment(Struct, frozen=True, kw_only=True):
-    """What would settle a comparison. `detects_points` is the lift that it would find."""
-
-    command: str
-    share: float
-    weeks: int
-    payments: int
-    detects_points: float
 
 
 class Comparison(Struct, kw_only=True):
@@ -80,8 +64,8 @@ class Comparison(Struct, kw_only=True):
     last_failure_at: datetime | None = None
     difference: Figures | None = None
     cohorts: list[Cohort] = []
-    evaluator_calibration: list[tuple[float, float, int]] = []
-    experiment: Experiment | None = None
+    evaluator_calibration: list[Bin] = []
+    experiment: Sizing | None = None
     notes: list[str] = []
     report: str | None = None
     run_id: str | None = None

@@ -1,6 +1,6 @@
 """When a difference in net value counts."""
 
-from training.comparison.results import Estimate, Verdict
+from training.experiments.results import Interval, Verdict
 
 # A model's estimate has a bias that no interval shows, so it must clear zero by this many points.
 MARGIN_POINTS = 0.25
@@ -10,7 +10,7 @@ LEAST_PAYMENTS, LEAST_RETRIES, LEAST_CUSTOMERS = 200, 300, 50
 _LARGE_SHARE = 0.1
 
 
-def verdict_of(difference: Estimate, margin: float = 0.0) -> Verdict:
+def verdict_of(difference: Interval, margin: float = 0.0) -> Verdict:
     if difference.low > margin:
         return "better"
     return "worse" if difference.high < -margin else "inconclusive"

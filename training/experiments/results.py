@@ -11,6 +11,8 @@ Verdict: TypeAlias = Literal["better", "worse", "inconclusive"]
 
 
 class Interval(Struct, frozen=True):
+    """An estimate with its 95% interval."""
+
     value: float
     low: float
     high: float

@@ -17,12 +17,12 @@ _SPREAD = 0.5
 
 
 class Sizing(Struct, frozen=True, kw_only=True):
-    """`lift` is what it would find, in points: more than was asked if a year is too short."""
+    """`detects_points` is the lift it would find: more than was asked if a year is too short."""
 
     share: float
     weeks: int
     payments: int
-    lift: float
+    detects_points: float
     command: str
 
 
@@ -49,7 +49,7 @@ def size_for(
         share=share,
         weeks=weeks,
         payments=round(weekly * weeks),
-        lift=round(min(reach * error, 100), 1),
+        detects_points=round(min(reach * error, 100), 1),
         command=(
             f"recoup experiment start {treatment} --control {control}"
             f" --share {share:g} --weeks {weeks}"

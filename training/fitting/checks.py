@@ -8,10 +8,10 @@ from sklearn.metrics import brier_score_loss, roc_auc_score
 
 from policy_gate.kernel import Array
 from timing.model.desk import MARGIN
+from training.calibration import Bin, calibration
 from training.fitting.boosting import log_losses
-from training.fitting.results import CalibrationBin, Sample
+from training.fitting.results import Sample
 
-_BINS, _LEAST_IN_BIN = 10, 50
 # A model must take this share off the log loss of a constant chance, or it has found nothing.
 _LEAST_SKILL = 0.01
 _TOLERATED_ERROR = 0.03
@@ -21,7 +21,7 @@ class Checked(NamedTuple):
     """`misleads` means no better than giving every retry the same chance."""
 
     metrics: dict[str, float]
-    calibration: list[CalibrationBin]
+    calibration: list[Bin]
     miscalibrated: bool
     misleads: bool
 
@@ -30,11 +30,7 @@ def check(latest: Sample, chances: Array, usual_chance: float) -> Checked:
     succeeded = latest.succeeded
     losses = log_losses(logit(chances), succeeded)
     constant = log_losses(logit(np.clip(usual_chance, 1e-3, 1 - 1e-3)), succeeded)
-    groups = np.array_split(np.argsort(chances), np.clip(len(chances) // _LEAST_IN_BIN, 1, _BINS))
-    bins = [
-        CalibrationBin(float(chances[group].mean()), float(succeeded[group].mean()), len(group))
-        for group in groups
-    ]
+    bins = calibration(chances, succeeded)
     predicted, observed, counts = np.transpose(bins)
     error = float(np.average(abs(predicted - observed), weights=counts))
     noise = np.average(np.sqrt(predicted * (1 - predicted) / counts), weights=counts)

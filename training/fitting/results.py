@@ -8,6 +8,7 @@ import xgboost as xgb
 
 from policy_gate.kernel import Array
 from timing.model import Model
+from training.calibration import Bin
 
 
 class Sample(NamedTuple):
@@ -41,12 +42,6 @@ class Trial(NamedTuple):
     metrics: dict[str, float]
 
 
-class CalibrationBin(NamedTuple):
-    predicted: float
-    observed: float
-    retries: int
-
-
 @dataclass(frozen=True)
 class Fitted:
     """`trained_until` is when the last outcome that was used became known.
@@ -59,6 +54,6 @@ class Fitted:
     notes: list[str]
     params: dict[str, float] = field(default_factory=dict)
     metrics: dict[str, float] = field(default_factory=dict)
-    calibration: list[CalibrationBin] = field(default_factory=list)
+    calibration: list[Bin] = field(default_factory=list)
     importance: dict[str, float] = field(default_factory=dict)
     trials: list[Trial] = field(default_factory=list)

@@ -6,7 +6,6 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
 
 from policy_gate.policy import Policy
 from timing.model import Model
@@ -73,12 +72,6 @@ def recording(
         raise
     with registry.store.client() as client:
         client.set_terminated(made.info.run_id)
-
-
-def run_data(registry: Registry, run_id: str) -> Any:
-    """A run's `params`, `metrics` and `tags`."""
-    with registry.store.client() as client:
-        return client.get_run(run_id).data
 
 
 def save_model(model: Model, policy: Policy, files: Path, scratch: Path) -> None:

@@ -15,7 +15,7 @@ from policy_gate.errors import NotFoundError
 from policy_gate.gate import Permit
 from timing.lineup import Lineup
 from timing.plans import Plan, TimingModel
-from training.registry.lineups import lineup_of
+from training.experiments.table import trials
 from training.registry.registry import BrokenModelError, Registry, State
 from training.registry.store import RegistryUnavailableError
 
@@ -90,7 +90,7 @@ class LineupSource:
             used[key] = kept if kept and usable else self._load(version, state)
             return used[key]
 
-        lineup = lineup_of(state, model)
+        lineup = Lineup(model(state.champion) if state.champion else None, trials(state, model))
         self._models, self._built_at = used, time.monotonic()
         return lineup
 

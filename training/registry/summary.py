@@ -8,6 +8,7 @@ import msgspec
 from msgspec import Struct
 
 from policy_gate.errors import InvalidInputError
+from training.calibration import Bin
 from training.registry.registry import Registry
 
 SUMMARY_FILE = "summary.json"
@@ -39,7 +40,7 @@ class Summary(Struct, kw_only=True):
     reserved_payments: int
     params: dict[str, float]
     metrics: dict[str, float | None]
-    calibration: list[tuple[float, float, int]]
+    calibration: list[Bin]
     importance: dict[str, float]
     notes: list[str]
     policy: str

@@ -44,7 +44,6 @@ def upgrade() -> None:
         ),
         *_required(sa.Text(), "body"),
         sa.PrimaryKeyConstraint("payment_id"),
-        sqlite_with_rowid=False,
     )
     _sparse_indexes("payments", "other_token retry_at overdue_at contact_since")
     op.create_table(
