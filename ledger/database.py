@@ -1,15 +1,14 @@
 """Connections, transactions and migrations, on SQLite or PostgreSQL."""
 
-import sqlite3
-import time
 import zlib
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
 import sqlalchemy as sa
 
+from ledger.sqlite_file import SqliteFile
 from policy_gate.errors import InvalidInputError, LedgerUnavailableError
 
 WAIT_SECONDS = 10
@@ -27,7 +26,11 @@ class Ledger:
     """Connects, and brings the schema up to date, on first use."""
 
     def __init__(self, url: str) -> None:
-        self._engine = _engine(url)
+        parts = _parsed(url)
+        self.file = (
+            SqliteFile(parts, WAIT_SECONDS) if parts.get_backend_name() == "sqlite" else None
+        )
+        self._engine = self.file.engine if self.file else _postgresql_engine(parts)
         self._migrated = False
         self._outages = (
             sa.exc.DBAPIError,
@@ -36,9 +39,13 @@ class Ledger:
         )
 
     @contextmanager
-    def writing(self) -> Iterator[sa.Connection]:
-        """One transaction, durable when the block ends. On SQLite it is the only writer."""
-        with self._connection() as connection, _transaction(connection, "IMMEDIATE"):
+    def writing(self, long: bool = False) -> Iterator[sa.Connection]:
+        """One transaction, durable when the block ends. On SQLite it is the only writer.
+
+        A `long` one gives the disk some milliseconds to do other work in.
+        """
+        meanwhile = self.file.copying_log() if self.file and long else nullcontext()
+        with self._connection() as connection, _transaction(connection, "IMMEDIATE"), meanwhile:
             yield connection
 
     @contextmanager
@@ -56,6 +63,8 @@ class Ledger:
             )
 
     def close(self) -> None:
+        if self.file:
+            self.file.close()
         self._engine.dispose()
 
     @contextmanager
@@ -102,46 +111,16 @@ def _transaction(connection: sa.Connection, mode: str) -> Iterator[None]:
         yield
 
 
-def _engine(text: str) -> sa.Engine:
+def _parsed(text: str) -> sa.URL:
     try:
         url = sa.make_url(text)
     except (sa.exc.ArgumentError, ValueError):
         raise InvalidInputError("the ledger's URL is not of the form scheme://...") from None
     if url.get_backend_name() in ("postgresql", "postgres"):
-        return _postgresql_engine(url.set(drivername="postgresql+psycopg"))
+        return url.set(drivername="postgresql+psycopg")
     if url.get_backend_name() != "sqlite" or url.database in (None, "", ":memory:"):
         raise InvalidInputError("the ledger's URL must be sqlite:///FILE or postgresql://...")
-    path = Path(str(url.database))
-    path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-    if not path.exists():
-        path.touch(mode=0o600)
-    # The driver must not begin transactions itself: it cannot begin an immediate one.
-    arguments = {"timeout": WAIT_SECONDS, "isolation_level": None}
-    # A connection drops its cached pages when another has written, so the last one is used again.
-    engine = sa.create_engine(url, connect_args=arguments, hide_parameters=True, pool_use_lifo=True)
-    sa.event.listen(engine, "connect", _prepare_sqlite)
-    return engine
-
-
-def _prepare_sqlite(connection: sqlite3.Connection, _: object) -> None:
-    _use_write_ahead_log(connection)
-    connection.execute("PRAGMA synchronous = FULL")
-    connection.execute("PRAGMA secure_delete = ON")
-    connection.execute("PRAGMA cache_size = -65536")
-    connection.execute("PRAGMA wal_autocheckpoint = 8000")
-
-
-def _use_write_ahead_log(connection: sqlite3.Connection) -> None:
-    """SQLite does not wait its turn for this, and new workers all ask at once."""
-    deadline = time.monotonic() + WAIT_SECONDS
-    while True:
-        try:
-            connection.execute("PRAGMA journal_mode = WAL")
-            return
-        except sqlite3.OperationalError as error:
-            if error.sqlite_errorcode != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
-                raise
-            time.sleep(0.02)
+    return url
 
 
 def _postgresql_engine(url: sa.URL) -> sa.Engine:

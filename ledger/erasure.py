@@ -8,9 +8,10 @@ from typing import Any
 import sqlalchemy as sa
 
 from ledger import schema
-from ledger.database import Ledger, is_sqlite, lock_everything
+from ledger.database import Ledger, lock_everything
 from ledger.execution import erase_identifiers
 from ledger.rows import body_of
+from policy_gate.errors import LedgerUnavailableError
 from policy_gate.records import Attempt
 
 _ERASED = "erased_x"
@@ -55,9 +56,11 @@ def erase_customer(connection: sa.Connection, customer_id: str) -> dict[str, str
 
 def drop_old_copies(ledger: Ledger) -> None:
     """SQLite's log still has the rows as they were. PostgreSQL's vacuum sees to its own."""
-    with ledger.outside_transaction() as connection:
-        if is_sqlite(connection):
-            connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)")
+    if ledger.file and not ledger.file.empty_log():
+        raise LedgerUnavailableError(
+            "the identifiers are erased, but old copies stay in SQLite's log while another process "
+            "reads the ledger; they go when every process that uses it has stopped"
+        )
 
 
 def _own_methods(connection: sa.Connection, payments: Collection[str]) -> set[str]:

@@ -24,6 +24,7 @@ T = TypeVar("T")
 
 _REVIEWS_AT_ONCE = 1000
 _LOCKING_TRIES = 20
+_LONG_FROM_JOBS = 8
 
 
 def system_clock() -> int:
@@ -134,7 +135,8 @@ class Desk:
         raise LedgerUnavailableError("the payment's records keep changing; try again")
 
     def _sit(self, jobs: Sequence[Job], keys: set[Key], writes: bool, whole: bool) -> list[Outcome]:
-        with self.ledger.writing() if writes else self.ledger.reading() as connection:
+        long = len(jobs) >= _LONG_FROM_JOBS
+        with self.ledger.writing(long) if writes else self.ledger.reading() as connection:
             book = Book(connection, keys, self.clock, locking=writes, whole=whole)
             sitting = Sitting(book, self.policy, self.lineup)
             outcomes = work(jobs, sitting)

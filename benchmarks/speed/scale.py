@@ -4,6 +4,7 @@ import os
 import sqlite3
 from contextlib import ExitStack, closing
 from itertools import cycle
+from statistics import mean
 
 import psutil
 
@@ -31,11 +32,13 @@ def large_ledger(bench):
             measure([service], 0.1, requests)
         _fill(path, attempts)
 
-    def rate(variables):
-        with running(variables) as service:
-            return measure([service], 2 * bench.seconds, requests).rate
-
-    empty, full = rate(bench.new_ledger("empty")), rate(large)
+    with running(bench.new_ledger("empty")) as small, running(large) as big:
+        # In turns, so that the machine's moods fall on both alike.
+        turns = [
+            [measure([one], bench.seconds / 2, requests).rate for one in (small, big)]
+            for _ in range(6)
+        ]
+    empty, full = map(mean, zip(*turns, strict=True))
     work = f"a ledger of {attempts:,} attempts ({path.stat().st_size / 1e9:.1f} GB)"
     show(
         f"{work}, against an empty one", f"{full:,.0f}/s", f"{empty:,.0f}/s", f"{full / empty:.2f}x"

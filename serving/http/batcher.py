@@ -17,10 +17,17 @@ class OverloadedError(Exception):
 
 
 class Batcher:
-    """While one transaction runs, the calls that arrive gather for the next."""
+    """While one transaction runs, the calls that arrive gather for the next.
 
-    def __init__(self, handle: Callable[[Sequence[Job]], list[Outcome]]) -> None:
-        self._handle = handle
+    `expect` hears of each call that has to wait.
+    """
+
+    def __init__(
+        self,
+        handle: Callable[[Sequence[Job]], list[Outcome]],
+        expect: Callable[[Sequence[Job]], None] = lambda jobs: None,
+    ) -> None:
+        self._handle, self._expect = handle, expect
         self._thread = ThreadPoolExecutor(1, "desk")
         self._waiting: deque[tuple[Sequence[Job], asyncio.Future[list[Outcome]]]] = deque()
         self._load = 0
@@ -36,6 +43,8 @@ class Batcher:
         answer = loop.create_future()
         self._waiting.append((jobs, answer))
         self._load += len(jobs)
+        if self._running:
+            self._expect(jobs)
         self._running = self._running or loop.create_task(self._run())
         outcomes: list[Outcome] = await answer
         return outcomes
