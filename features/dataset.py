@@ -7,7 +7,8 @@ import pandas as pd
 
 from features.observations import ANSWERS, APPROVED, observe
 from features.retry import FEATURES, retry_features
-from policy_gate.history import History
+from policy_gate.history import History, Kind
+from policy_gate.kernel import Array
 
 _OF_ATTEMPT = (
     *("attempt_id", "payment_id", "customer_id", "attempted_at"),
@@ -24,8 +25,8 @@ def timing_dataset(
 
     A row depends on its own customer's attempts alone, so a log may be split by customer.
     """
-    observed = observe(history)
-    retries = observed.rows[observed.retries()]
+    observed = observe(history, customers=_ever_declined(history))
+    retries = observed.rows.take(observed.retries())
     questions = observed.questions(retries["follows"])
     table = retry_features(observed.rows, questions, retries["at"], history.profiles, usd_rates)
     order = np.argsort(retries["place"])
@@ -41,3 +42,10 @@ def timing_dataset(
             columns[name] = values.astype(np.float32 if name in _MEASURES else np.int16)
     columns["succeeded"] = retries["answer"][order] == APPROVED
     return pd.DataFrame(columns, copy=False)
+
+
+def _ever_declined(history: History) -> Array:
+    customer = history.facts["customer"]
+    declined = np.zeros(customer.max(initial=0) + 1, bool)
+    declined[customer[history.facts["kind"] == Kind.FAILED]] = True
+    return declined

@@ -70,7 +70,7 @@ def observe(history: History, until: int = FOREVER, customers: Array | None = No
     counts = np.bincount(customer[wanted])
     people = np.empty(len(counts), _CUSTOMER)
     people["first"] = people["next"] = counts.cumsum() - counts
-    cards = np.full(len(history.cards), np.array((NONE, NONE, NONE), _CARD))
+    cards = np.array((NONE, NONE, NONE), _CARD).repeat(len(history.cards))
     payments = np.zeros(history.payments, _PAYMENT)
     payments["opened_at"], payments["failure"] = NEVER, NONE
     observed = Observed(np.empty(counts.sum(), OBSERVATION), np.full(len(facts), NONE, np.int32))

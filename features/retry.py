@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from features.clocks import OFFSETS, clock_number, hour_of, local, place_in_month
+from features.halves import in_halves
 from features.observations import APPROVED, FINAL
 from policy_gate.kernel import Array, entry, inner
 from policy_gate.money import exponent
@@ -63,7 +64,12 @@ def retry_features(
     """One row of FEATURES for each question, about a retry at its time."""
     locales = np.array([locale_of(profile, usd_rates) for profile in profiles], LOCALE)
     table = np.empty((len(questions), len(FEATURES)), np.float32)
-    _fill(rows, questions, times, locales, OFFSETS, np.empty(TALLY_SHAPE, np.float32), table)
+
+    def fill(part: slice) -> None:
+        tally = np.empty(TALLY_SHAPE, np.float32)
+        _fill(rows, questions[part], times[part], locales, OFFSETS, tally, table[part])
+
+    in_halves(fill, len(questions))
     return table
 
 

@@ -39,19 +39,14 @@ class Breach(NamedTuple):
 def replay(history: History, policy: Policy, places: Array) -> Assessment:
     """How things stood just before each attempt at `places`, which must be in order."""
     facts, standings = history.facts, np.zeros(len(places), STANDING)
-    standings["now"] = standings["known_by"] = facts["at"][places]
+    asked = facts.take(places)
+    standings["now"] = standings["known_by"] = asked["at"]
     standings["seen"], standings["dunning_ends_at"] = places, FOREVER
-    for question, field in (
-        ("payment",) * 2,
-        ("token",) * 2,
-        ("manual",) * 2,
-        ("amount_due", "amount"),
-    ):
-        standings[question] = facts[field][places]
-    own_profile = facts["profile"][places]
-    standings["profile"] = np.where(facts["described"][places], own_profile, NONE)
+    standings["payment"], standings["token"] = asked["payment"], asked["token"]
+    standings["manual"], standings["amount_due"] = asked["manual"], asked["amount"]
+    standings["profile"] = np.where(asked["described"], asked["profile"], NONE)
     counted_before = answer(history, standings)
-    np.copyto(standings["profile"], own_profile, where=standings["profile"] == NONE)
+    np.copyto(standings["profile"], asked["profile"], where=standings["profile"] == NONE)
     terms, which = shared_terms(
         history, policy, standings["profile"], standings["bucket"], standings["now"]
     )

@@ -45,8 +45,7 @@ def answer(history: History, standings: Array) -> Array:
 
     Returns, for each fact that counts against a card, the place of the one before it.
     """
-    cards = np.full(len(history.cards), _NEW_CARD)
-    payments = np.full(history.payments, _NEW_PAYMENT)
+    cards, payments = _NEW_CARD.repeat(len(history.cards)), _NEW_PAYMENT.repeat(history.payments)
     following = np.full(len(history.facts), NONE, np.int32)
     counted_before = following.copy()
     _fold(history.facts, history.cards, cards, payments, following, counted_before, standings)

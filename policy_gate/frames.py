@@ -1,12 +1,13 @@
 """The history of a whole log, built a column at a time."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import count
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
+from policy_gate.declines import Reading
 from policy_gate.grouping import alike, combinations
 from policy_gate.history import (
     FACT,
@@ -15,13 +16,14 @@ from policy_gate.history import (
     STATUS_KINDS,
     History,
     Kind,
-    assemble,
     event_rows,
     is_described,
     join_tokens,
+    order_of,
+    ranks,
     read_fields,
 )
-from policy_gate.kernel import Array
+from policy_gate.kernel import Array, entry
 from policy_gate.policy import Policy
 from policy_gate.records import DECLINE_CODES, Attempt, Event
 from policy_gate.segments import Profile
@@ -43,6 +45,8 @@ _TYPES = {
 COLUMN_TYPES: dict[str, Any] = {
     name: _TYPES.get(name, "category") for name in Attempt.__struct_fields__
 }
+# Attempts that agree on these differ only in their ids, times and amounts.
+_OF_A_KIND = ["status", "initiator", "trigger", "details_changed", *DECLINE_CODES, *Profile._fields]
 
 
 def frame_of(attempts: Sequence[Attempt]) -> pd.DataFrame:
@@ -68,20 +72,58 @@ def instants(column: "pd.Series[Any]") -> Array:
     return column.to_numpy("datetime64[us]").view(np.int64)
 
 
+def codes_of(column: "pd.Series[Any]") -> Array:
+    """A number for each value, and NONE for the missing."""
+    if isinstance(column.array, pd.Categorical):
+        return column.array.codes
+    return column.to_numpy() if column.dtype == bool else pd.factorize(column, size_hint=64)[0]
+
+
 def history_of(frame: pd.DataFrame, events: Sequence[Event], policy: Policy) -> History:
     """Payments and tokens are numbered by their category, and `source` is the row in `frame`."""
     payment_numbers, payments = _numbers(frame["payment_id"], {e.payment_id for e in events})
     named = {t for e in events for t in (e.payment_method_id, e.new_payment_method_id)}
     token_numbers, tokens = _numbers(frame["payment_method_id"], named)
-    of_events = event_rows(events, payment_numbers, token_numbers)
-    facts = np.empty(len(frame) + len(of_events), FACT)
-    facts[len(frame) :] = np.array(of_events, FACT)
-    rows = facts[: len(frame)]
-    _copy_columns(rows, frame)
-    rows["profile"], profiles = _profiles(frame)
-    rows["described"] = np.array([is_described(p) for p in profiles], bool)[rows["profile"]]
-    readings = _read_declines(rows, frame, profiles, policy)
-    return assemble(facts, profiles, readings, _cards(frame, tokens), payments)
+    news, cards = (
+        np.array(event_rows(events, payment_numbers, token_numbers), FACT),
+        _cards(frame, tokens),
+    )
+    own = _own_fields(frame)
+    eras = np.searchsorted(policy.era_starts, own.at, "right")
+    which, examples = combinations([eras, *(codes_of(frame[name]) for name in _OF_A_KIND)])
+    kinds, profiles, readings = _kinds(frame[_OF_A_KIND].take(examples), eras[examples], policy)
+    order = order_of(np.append(own.at, news["at"]), np.append(ranks(kinds)[which], ranks(news)))
+    facts = np.empty(len(order), FACT)
+    _lay_out(facts, order, kinds, which, own, news, cards)
+    return History(facts, profiles, readings, cards, payments)
+
+
+class _Own(NamedTuple):
+    """Columns of what differs from one attempt to the next."""
+
+    at: Array
+    resolved_at: Array
+    amount: Array
+    payment: Array
+    token: Array
+    customer: Array
+
+
+@entry
+def _lay_out(
+    facts: Array, order: Array, kinds: Array, which: Array, own: _Own, news: Array, cards: Array
+) -> None:
+    for place in range(len(facts)):
+        row, fact = order[place], facts[place]
+        if row >= len(which):
+            facts[place] = news[row - len(which)]
+        else:
+            facts[place] = kinds[which[row]]
+            fact["at"], fact["known_at"] = own.at[row], max(own.at[row], own.resolved_at[row])
+            fact["payment"], fact["token"] = own.payment[row], own.token[row]
+            fact["amount"], fact["customer"] = own.amount[row], own.customer[row]
+            fact["source"] = row
+        fact["card"] = NONE if fact["token"] == NONE else cards[fact["token"]]
 
 
 def _numbers(column: "pd.Series[Any]", wanted: set[str | None]) -> tuple[dict[object, int], int]:
@@ -93,32 +135,21 @@ def _numbers(column: "pd.Series[Any]", wanted: set[str | None]) -> tuple[dict[ob
     return dict(zip(names, numbers, strict=True)), next(unused)
 
 
-def _copy_columns(rows: Array, frame: pd.DataFrame) -> None:
-    rows["at"] = at = instants(frame["attempted_at"])
-    rows["known_at"] = np.maximum(at, instants(frame["resolved_at"]))
-    rows["amount"] = frame["amount_minor"]
-    kinds = [STATUS_KINDS[status] for status in frame["status"].cat.categories]
-    rows["kind"] = np.array(kinds, np.int8)[codes_of(frame["status"])]
-    rows["by_customer"] = frame["initiator"] == "customer"
-    rows["manual"] = frame["trigger"] == "manual"
-    rows["details_changed"] = frame["details_changed"]
-    rows["payment"], rows["token"] = (
-        codes_of(frame["payment_id"]),
-        codes_of(frame["payment_method_id"]),
-    )
-    rows["new_token"] = rows["card"] = NONE
-    rows["customer"] = _customers(frame)
-    rows["source"] = np.arange(len(frame))
-
-
-def _customers(frame: pd.DataFrame) -> Array:
+def _own_fields(frame: pd.DataFrame) -> _Own:
     """A payment's customer holds for all its attempts; with none, the token stands in."""
-    payment, named = codes_of(frame["payment_id"]), codes_of(frame["customer_id"])
+    payment, token, named = (
+        codes_of(frame[name]).astype(np.int32)
+        for name in ("payment_id", "payment_method_id", "customer_id")
+    )
     owner = np.full(len(frame["payment_id"].cat.categories), NONE, np.int32)
     owner[payment[named != NONE]] = named[named != NONE]
-    token = codes_of(frame["payment_method_id"]).astype(np.int32)
-    stand_in = token + len(frame["customer_id"].cat.categories)
-    return np.where(owner[payment] == NONE, stand_in, owner[payment])
+    customer, stand_in = owner[payment], token + len(frame["customer_id"].cat.categories)
+    # Copies, so that the loop is compiled once, whether or not pandas lets a column be written to.
+    at, resolved_at = (instants(frame[name]).copy() for name in TIME_COLUMNS)
+    amount = frame["amount_minor"].to_numpy(copy=True)
+    return _Own(
+        at, resolved_at, amount, payment, token, np.where(customer == NONE, stand_in, customer)
+    )
 
 
 def _cards(frame: pd.DataFrame, tokens: int) -> Array:
@@ -131,41 +162,45 @@ def _cards(frame: pd.DataFrame, tokens: int) -> Array:
     return join_tokens(tokens + len(frame["fingerprint"].cat.categories), links)[:tokens]
 
 
-def _profiles(frame: pd.DataFrame) -> tuple[Array, list[Profile]]:
-    which, first = combinations([codes_of(frame[name]) for name in Profile._fields])
-    columns = [_values(frame[name].iloc[first]) for name in Profile._fields]
-    return which, [Profile._make(row) for row in zip(*columns, strict=True)]
+def _kinds(
+    examples: pd.DataFrame, eras: Array, policy: Policy
+) -> tuple[Array, list[Profile], list[Reading]]:
+    """For each example, a fact with all that the attempts like it share."""
+    kinds = np.zeros(len(examples), FACT)
+    kinds["kind"] = [STATUS_KINDS[status] for status in _values(examples["status"])]
+    kinds["by_customer"] = examples["initiator"] == "customer"
+    kinds["manual"] = examples["trigger"] == "manual"
+    kinds["details_changed"], kinds["new_token"] = examples["details_changed"], NONE
+    kinds["profile"], first = combinations([codes_of(examples[name]) for name in Profile._fields])
+    profiles = list(map(Profile._make, _rows(examples, Profile._fields, first)))
+    kinds["described"] = np.array([is_described(p) for p in profiles], bool)[kinds["profile"]]
+    return kinds, profiles, _read_declines(kinds, examples, eras, profiles, policy)
 
 
 def _read_declines(
-    rows: Array, frame: pd.DataFrame, profiles: list[Profile], policy: Policy
-) -> list[Any]:
-    failed = np.flatnonzero(rows["kind"] == Kind.FAILED)
-    profile = alike(profiles)[rows["profile"][failed]]
-    era = np.searchsorted(policy.era_starts, rows["at"][failed], "right")
-    which, first = combinations(
-        [profile, era, *(codes_of(frame[name])[failed] for name in DECLINE_CODES)]
-    )
-    codes = zip(*(_values(frame[name].iloc[failed[first]]) for name in DECLINE_CODES), strict=True)
-    kinds = zip(profile[first].tolist(), codes, era[first].tolist(), strict=True)
-    numbers: dict[Any, int] = {}
+    kinds: Array, examples: pd.DataFrame, eras: Array, profiles: list[Profile], policy: Policy
+) -> list[Reading]:
+    failed = np.flatnonzero(kinds["kind"] == Kind.FAILED)
+    profile, era = alike(profiles)[kinds["profile"][failed]], eras[failed]
+    codes = [codes_of(examples[name])[failed] for name in DECLINE_CODES]
+    which, first = combinations([profile, era, *codes])
+    said = _rows(examples, DECLINE_CODES, failed[first])
+    numbers: dict[Reading, int] = {}
     shared = [
-        numbers.setdefault(policy.reading(profiles[p], c, e), len(numbers)) for p, c, e in kinds
+        numbers.setdefault(policy.reading(profiles[p], c, e), len(numbers))
+        for p, c, e in zip(profile[first].tolist(), said, era[first].tolist(), strict=True)
     ]
-    reading = np.full(len(rows), NONE, np.int32)
-    reading[failed] = np.array(shared, np.int32)[which]
-    rows["reading"] = reading
+    kinds["reading"] = NONE
+    kinds["reading"][failed] = np.array(shared, np.int32)[which]
     # NONE, being -1, takes the last row: that of an attempt with no decline.
     table = zip(*(read_fields(one) for one in [*numbers, None]), strict=True)
     for name, values in zip(READ_FIELDS, table, strict=True):
-        rows[name] = np.array(values, FACT[name])[reading]
+        kinds[name] = np.array(values, FACT[name])[kinds["reading"]]
     return list(numbers)
 
 
-def codes_of(column: "pd.Series[Any]") -> Array:
-    if isinstance(column.dtype, pd.CategoricalDtype):
-        return column.cat.codes.to_numpy()
-    return pd.factorize(column)[0]
+def _rows(frame: pd.DataFrame, names: Sequence[str], rows: Array) -> Iterator[tuple[Any, ...]]:
+    return zip(*(_values(frame[name].take(rows)) for name in names), strict=True)
 
 
 def _values(column: "pd.Series[Any]") -> list[Any]:

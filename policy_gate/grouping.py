@@ -5,25 +5,39 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from policy_gate.kernel import Array
+from policy_gate.kernel import Array, entry
 from policy_gate.segments import Profile
+
+# A table of more pairs than this would be slower than hashing them.
+_MOST_TABLED = 1 << 20
 
 
 def combinations(columns: Sequence[Array]) -> tuple[Array, Array]:
     """Number the distinct rows of columns of codes from -1 up. Also returns a row that has each."""
-    key, size = np.zeros(len(columns[0]), np.int64), 1
+    which = np.zeros(len(columns[0]), np.int32)
+    examples, count = np.zeros_like(which), min(len(which), 1)
     for column in columns:
         width = int(column.max(initial=-1)) + 2
-        if size * width > 2**62:
-            key, size = pd.factorize(key)[0], len(key)
-        if width > 1:
-            key *= width
-            key += column
-            size *= width
-    which, distinct = pd.factorize(key, size_hint=1024)
-    example = np.empty(len(distinct), np.int64)
-    example[which] = np.arange(len(which))
-    return which, example
+        if width == 1 or column.min() == width - 2:
+            continue
+        if count * width > _MOST_TABLED:
+            column, pairs = pd.factorize(which * np.int64(width) + column)
+            which[:], count, width = 0, 1, len(pairs) + 1
+        table = np.full((count, width), -1, np.int32)
+        count = _refine(which, column.astype(np.int32), table, examples)
+    return which, examples[:count]
+
+
+@entry
+def _refine(which: Array, codes: Array, table: Array, examples: Array) -> int:
+    """Number each pair of `which` and code, in the place of `which`."""
+    count = 0
+    for row in range(len(which)):
+        pair = which[row], codes[row] + 1
+        if table[pair] < 0:
+            table[pair], examples[count], count = count, row, count + 1
+        which[row] = table[pair]
+    return count
 
 
 def alike(profiles: Sequence[Profile]) -> Array:

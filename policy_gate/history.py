@@ -153,13 +153,11 @@ class Recorder:
 
     def history(self) -> History:
         links = np.array(self._links, np.int32).reshape(-1, 2)
-        return assemble(
-            np.array(self._rows, FACT),
-            list(self._profiles),
-            list(self._readings),
-            join_tokens(next(self._token_numbers), links),
-            next(self._payment_numbers),
-        )
+        facts, cards = np.array(self._rows, FACT), join_tokens(next(self._token_numbers), links)
+        facts = facts.take(order_of(facts["at"], ranks(facts)))
+        facts["card"] = np.where(facts["token"] == NONE, NONE, cards[facts["token"]])
+        payments = next(self._payment_numbers)
+        return History(facts, list(self._profiles), list(self._readings), cards, payments)
 
     def _add_attempt(self, attempt: Attempt, source: int, owner: str | None) -> None:
         at, profile = micros(attempt.attempted_at), profile_of(attempt)
@@ -237,18 +235,14 @@ def _bare_row(
     return (at, known_at, 0, kind, False, False, False, *ids, False, bucket, *_NO_DECLINE[1:])
 
 
-def assemble(
-    facts: Array,
-    profiles: Sequence[Profile],
-    readings: Sequence[Reading],
-    cards: Array,
-    payments: int,
-) -> History:
-    """Order the facts, the strictest of an instant last, and give each its card."""
-    rank = facts["kind"].astype(np.int64) * 16 + facts["bucket"] + 1
-    ordered = facts.take(np.argsort(facts["at"] * 256 + rank, kind="stable"))
-    ordered["card"] = np.append(cards, NONE)[ordered["token"]]
-    return History(ordered, profiles, readings, cards, payments)
+def ranks(facts: Array) -> Array:
+    """Below 256, and higher for the stricter of two facts."""
+    return facts["kind"].astype(np.int16) * 16 + facts["bucket"] + 1  # type: ignore[no-any-return]
+
+
+def order_of(times: Array, ranked: Array) -> Array:
+    """By time, with the strictest of an instant last."""
+    return np.argsort(times * 256 + ranked, kind="stable")
 
 
 def join_tokens(tokens: int, links: Array) -> Array:

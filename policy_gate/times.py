@@ -3,7 +3,7 @@
 from datetime import UTC, date, datetime, time, timedelta
 from functools import cache, lru_cache
 from importlib.resources import files
-from zoneinfo import ZoneInfo, available_timezones
+from zoneinfo import ZoneInfo
 
 SECOND = 1_000_000
 MINUTE = 60 * SECOND
@@ -63,7 +63,8 @@ def known_zone(name: str) -> str | None:
 
 @cache
 def _zone_spellings() -> dict[str, str]:
-    return {name.lower(): name for name in available_timezones() - {"localtime"}}
+    names = files("tzdata").joinpath("zones").read_text("utf-8").split()
+    return {name.lower(): name for name in names}
 
 
 @cache

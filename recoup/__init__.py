@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from pipelines.comparison.promotion import Promotion as Promotion
     from pipelines.comparison.promotion import Rollback as Rollback
     from pipelines.comparison.promotion import WorseVersionError as WorseVersionError
-    from pipelines.dataset import dataset_of as dataset_of
+    from pipelines.dataset.build import dataset_of as dataset_of
     from pipelines.log import Log as Log
     from pipelines.reading import ReadOptions as ReadOptions
     from pipelines.reading import read_log as read_log
@@ -56,7 +56,7 @@ _NAMES = {
     "ledger.timeline": "Timeline",
     "pipelines.audit": "Audit PolicyDiff audit diff_policies",
     "pipelines.comparison.promotion": "Promotion Rollback WorseVersionError",
-    "pipelines.dataset": "dataset_of",
+    "pipelines.dataset.build": "dataset_of",
     "pipelines.log": "Log",
     "pipelines.reading": "ReadOptions read_log",
     "pipelines.report": "Report",

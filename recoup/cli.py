@@ -2,6 +2,7 @@
 
 import atexit
 import gc
+import os
 import pkgutil
 from importlib import import_module
 from typing import Any
@@ -32,6 +33,8 @@ def main() -> None:
     # through them again and again, and once more on the way out.
     gc.set_threshold(100_000, 20, 20)
     atexit.register(gc.freeze)
+    # No matrix here is large, and OpenBLAS's idle threads would spin on the other cores.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
 
 for _module in pkgutil.iter_modules(commands.__path__):

@@ -46,7 +46,7 @@ def dataset(path, out):
     for zone, rows in log.groupby("timezone"):
         local = rows["attempted_at"].dt.tz_convert(zone).dt
         log.loc[rows.index, ["hour", "weekday", "day"]] = pd.concat(
-            [local.hour, local.weekday, local.day], axis=1
+            [local.hour, local.day_of_week, local.day], axis=1
         ).to_numpy()
     log[log["retry"] > 0].to_parquet(out)
 

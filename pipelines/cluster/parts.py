@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from pipelines.dataset import dataset_of
+from pipelines.dataset.build import dataset_of
 from pipelines.log import Log
 from pipelines.reading import read_log
 from pipelines.validation import check_log

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from pipelines.cluster import parts
-from pipelines.dataset import in_order
+from pipelines.dataset.build import in_order
 from pipelines.log import Log
 from pipelines.reading import ReadOptions, read_log
 from policy_gate.errors import InvalidInputError

@@ -1,33 +1,22 @@
-"""Builds a log's timing dataset, and writes it as Parquet or CSV."""
+"""Writes a timing dataset as Parquet or CSV."""
 
+import re
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv, parquet
 
-from features.dataset import timing_dataset
-from pipelines.log import Log
 from pipelines.writing import FORMULA, drafted
 from policy_gate.errors import InvalidInputError
-from policy_gate.policy import Policy
-from policy_gate.policy_file import load_policy
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 _SUFFIXES = (".parquet", ".csv")
-
-
-def dataset_of(log: Log, policy: Policy | None = None) -> pd.DataFrame:
-    """The policy says how decline codes are read, and what currencies are worth."""
-    policy = policy or load_policy()
-    return in_order(timing_dataset(log.attempts, log.history(policy), policy.usd_rates))
-
-
-def in_order(dataset: pd.DataFrame) -> pd.DataFrame:
-    """By time and then id, so that the order does not depend on how the log was split."""
-    keys = pa.table({name: pa.array(dataset[name]) for name in ("attempted_at", "attempt_id")})
-    order = pc.sort_indices(keys, [(name, "ascending") for name in keys.column_names])
-    return dataset.take(order.to_numpy()).reset_index(drop=True)
+# Ids, times and measures, which seldom repeat.
+_VARIED = re.compile("_(id|at)$|_since_|_past_")
 
 
 def check_destination(out: Path, overwrite: bool) -> None:
@@ -40,17 +29,25 @@ def check_destination(out: Path, overwrite: bool) -> None:
         )
 
 
-def write_dataset(dataset: pd.DataFrame, out: Path) -> None:
-    table = pa.table({name: _plain(pa.array(dataset[name])) for name in dataset})
+def write_dataset(dataset: "pd.DataFrame", out: Path) -> None:
+    columns = {str(name): pa.array(column) for name, column in dataset.items()}
     with drafted(out) as draft:
-        if out.suffix.lower() == ".parquet":
-            parquet.write_table(table, draft)
-        else:
-            csv.write_csv(pa.table([_as_text(c) for c in table.columns], table.column_names), draft)
+        (_write_parquet if out.suffix.lower() == ".parquet" else _write_csv)(columns, draft)
+
+
+def _write_parquet(columns: dict[str, pa.Array], path: Path) -> None:
+    # An id's dictionary has every id in the log, and would be written whole.
+    plain = {name: _plain(column) for name, column in columns.items() if _VARIED.search(name)}
+    repeating = [name for name in columns if name not in plain]
+    options = {"use_dictionary": repeating, "write_statistics": ["attempted_at"]}
+    parquet.write_table(pa.table(columns | plain), path, store_schema=False, **options)
+
+
+def _write_csv(columns: dict[str, pa.Array], path: Path) -> None:
+    csv.write_csv(pa.table({name: _as_text(_plain(one)) for name, one in columns.items()}), path)
 
 
 def _plain(column: pa.Array) -> pa.Array:
-    """A category's dictionary holds every id in the log, and would be written whole."""
     return column.cast(pa.large_string()) if pa.types.is_dictionary(column.type) else column
 
 

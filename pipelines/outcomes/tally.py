@@ -40,8 +40,8 @@ _UNTOUCHED = np.array((0, 0, NEVER, FOREVER, NONE, NONE, NONE, 0, NONE, False, F
 
 def tally(history: History, names_arm: Array) -> tuple[Array, Array]:
     """A PAYMENT for each payment and a TRY for each fact. `names_arm` goes by the log's rows."""
-    payments = np.full(history.payments, _UNTOUCHED)
-    tries = np.full(len(history.facts), np.array((NONE, NONE, NONE), TRY))
+    payments = _UNTOUCHED.repeat(history.payments)
+    tries = np.array((NONE, NONE, NONE), TRY).repeat(len(history.facts))
     _walk(history.facts, names_arm, np.full(len(history.cards), NEVER), payments, tries)
     return payments, tries
 

@@ -5,7 +5,6 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 import numpy as np
-import pyarrow as pa
 import pyarrow.compute as pc
 
 from ledger.providers.amounts import decimal_mark, minor_units
@@ -13,7 +12,7 @@ from ledger.providers.fields import STEPS, read_step
 from ledger.providers.layout import LINKS, ROW_TIMES
 from pipelines.reading.cells import Cells
 from pipelines.reading.column import Column, Failure, each, empty, first_filled
-from pipelines.reading.ids import checked_ids
+from pipelines.reading.ids import checked_ids, unusual_ids
 from pipelines.reading.part import Part
 from policy_gate.kernel import Array
 from policy_gate.records import ATTEMPT_IDS
@@ -45,19 +44,19 @@ def read_rows(cells: Cells) -> list[tuple[str, Part]]:
 
 def read_fields(cells: Cells, only: tuple[str, ...] | None = None) -> dict[str, Column]:
     """The ids, and every field that is read one value at a time."""
-    columns: dict[str, Column] = {}
-    for step in STEPS:
-        if only is None or step.name in only:
-            reader = partial(read_step, cells.layout, step)
-            columns[step.name] = cells.read(step.name, reader, *(columns[n] for n in step.needs))
-
-    def check(name: str) -> tuple[Column, list[Failure]]:
-        return checked_ids(name, cells.text(name), columns["processor"], columns["network"])
-
-    with ThreadPoolExecutor(pa.cpu_count()) as pool:
-        for name, (ids, failures) in zip(ATTEMPT_IDS, pool.map(check, ATTEMPT_IDS), strict=True):
-            columns[name] = ids
-            cells.refuse(name, failures, ids.at)
+    columns = {name: cells.text(name) for name in ATTEMPT_IDS}
+    with ThreadPoolExecutor(1) as pool:
+        unusual = pool.map(unusual_ids, list(columns.values()))
+        for step in STEPS:
+            if only is None or step.name in only:
+                reader = partial(read_step, cells.layout, step)
+                columns[step.name] = cells.read(
+                    step.name, reader, *(columns[n] for n in step.needs)
+                )
+    for name, odd in zip(ATTEMPT_IDS, unusual, strict=True):
+        about = columns["processor"], columns["network"]
+        columns[name], failures = checked_ids(name, columns[name], odd, *about)
+        cells.refuse(name, failures, columns[name].at)
     return columns
 
 

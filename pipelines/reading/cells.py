@@ -1,7 +1,6 @@
 """The cells of one sheet by field, with what was wrong with them and what was left out."""
 
 from collections.abc import Callable, Iterable
-from concurrent.futures import ThreadPoolExecutor
 from copy import copy
 from datetime import UTC, datetime
 from typing import Any
@@ -18,6 +17,7 @@ from pipelines.reading.column import (
     each,
     empty,
     first_filled,
+    side_by_side,
     text_column,
     trimmed,
 )
@@ -47,10 +47,8 @@ class Cells:
         self.size = len(next(iter(loaded.values()), ()))
         self._times = {name: loaded[name] for name in times}
         texts = [name for name in loaded if name not in times]
-        # Arrow releases the interpreter's lock while it works.
-        with ThreadPoolExecutor(pa.cpu_count()) as pool:
-            columns = pool.map(lambda name: text_column(loaded.pop(name)), texts)
-            self._columns = dict(zip(texts, columns, strict=True))
+        columns = side_by_side(lambda name: text_column(loaded.pop(name)), texts)
+        self._columns = dict(zip(texts, columns, strict=True))
         rows = np.arange(sheet.first_row, sheet.first_row + self.size, dtype=np.int32)
         self.origins = Origins([f"{sheet.name}, {sheet.unit}"], np.zeros(self.size, np.int32), rows)
 

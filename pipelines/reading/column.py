@@ -1,7 +1,8 @@
 """A column as its distinct values and a code for each row, so that Python sees each value once."""
 
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -12,6 +13,8 @@ from pipelines.reading.sheet import TEXT, text_array
 from policy_gate.grouping import combinations
 from policy_gate.kernel import Array
 
+T = TypeVar("T")
+R = TypeVar("R")
 EMPTY = -1
 
 
@@ -25,6 +28,11 @@ class Column(NamedTuple):
     def filled(self) -> Array:
         filled: Array = self.codes != EMPTY
         return filled
+
+    @property
+    def repeats(self) -> bool:
+        """Whether two rows have one value."""
+        return int(np.count_nonzero(self.filled)) > len(self.compact().values)
 
     def at(self, row: int) -> Any:
         return None if self.codes[row] == EMPTY else self.values[self.codes[row]].as_py()
@@ -40,8 +48,7 @@ class Column(NamedTuple):
     def spread(self, of_values: Any, if_empty: Any) -> Array:
         """Give each row what `of_values` has for its value."""
         table = np.asarray(of_values)
-        spread: Array = np.append(table, np.array(if_empty, table.dtype))[self.codes]
-        return spread
+        return _looked_up(np.append(table, np.array(if_empty, table.dtype)), self.codes)
 
     def numbers(self) -> Array:
         """Whole numbers, with zero for an empty cell."""
@@ -65,9 +72,11 @@ class Column(NamedTuple):
     def compact(self) -> "Column":
         """Without the values that no row has."""
         used = np.zeros(len(self.values) + 1, bool)
-        used[self.codes if len(self.values) > 1 else self.codes.max(initial=EMPTY)] = True
-        if used[:-1].all():
-            return self
+        # With few values, the first rows often show them all.
+        for codes in (self.codes[:10_000], self.codes[10_000:]):
+            used[codes] = True
+            if used[:-1].all():
+                return self
         codes = self.spread(np.cumsum(used[:-1], dtype=self.codes.dtype) - 1, EMPTY)
         return Column(codes, self.values.filter(used[:-1]))
 
@@ -103,7 +112,7 @@ def each(read: Callable[..., Any], *columns: Column) -> tuple[Column, list[Failu
     """Call `read` on each distinct row. Rows for which it raises ValueError come out empty."""
     which, arguments = _distinct(columns)
     results, failed = [], dict[str, list[int]]()
-    for code, values in enumerate(arguments):
+    for code, values in enumerate(arguments, EMPTY):
         try:
             results.append(read(*values))
         except ValueError as error:
@@ -112,11 +121,14 @@ def each(read: Callable[..., Any], *columns: Column) -> tuple[Column, list[Failu
     failures = [Failure(np.flatnonzero(np.isin(which, c)), why) for why, c in failed.items()]
     is_text = all(result is None or isinstance(result, str) for result in results)
     distinct = _encoded(pa.array(results, TEXT if is_text else None))
-    if len(distinct.codes) == 1:
-        distinct = Column(np.full(len(which), distinct.codes[0]), distinct.values)
-    else:
-        distinct = distinct.take(which)
-    return distinct, [failure for failure in failures if len(failure.rows)]
+    codes = _looked_up(np.roll(distinct.codes, -1), which)
+    return Column(codes, distinct.values), [failure for failure in failures if len(failure.rows)]
+
+
+def side_by_side(work: Callable[[T], R], items: Iterable[T]) -> list[R]:
+    """For work on whole columns, in which Arrow and NumPy release the interpreter's lock."""
+    with ThreadPoolExecutor(pa.cpu_count()) as pool:
+        return list(pool.map(work, items))
 
 
 def first_filled(columns: Sequence[Column]) -> Column:
@@ -142,6 +154,15 @@ def stacked(columns: Sequence[Column]) -> Column:
     return Column(np.concatenate(list(codes)), union.values)
 
 
+def _looked_up(table: Array, codes: Array) -> Array:
+    """EMPTY finds the last item. Most tables of a clean log say one thing, or change nothing."""
+    if (table == table[-1]).all():
+        return np.full(len(codes), table[-1], table.dtype)
+    if table.dtype == codes.dtype and np.array_equal(table, np.r_[: len(table) - 1, EMPTY]):
+        return codes.copy()
+    return table.take(codes)
+
+
 def _encoded(cells: Any) -> Column:
     coded = pc.dictionary_encode(cells)
     if isinstance(coded, pa.ChunkedArray):
@@ -154,12 +175,12 @@ def _encoded(cells: Any) -> Column:
 
 
 def _distinct(columns: Sequence[Column]) -> tuple[Array, list[tuple[Any, ...]]]:
-    """A number for each row, and the values that each number stands for."""
+    """A number from EMPTY up for each row, and the values that each number stands for."""
     varied = [column for column in columns if len(column.values)]
     if len(varied) <= 1:
         only = varied[0] if varied else columns[0]
         values = [None, *only.values.to_pylist()]
-        return only.codes + 1, [tuple(v if c is only else None for c in columns) for v in values]
+        return only.codes, [tuple(v if c is only else None for c in columns) for v in values]
     which, example = combinations([column.codes for column in varied])
     cells = [column.take(example).cells().to_pylist() for column in columns]
-    return which, list(zip(*cells, strict=True))
+    return which - 1, list(zip(*cells, strict=True))

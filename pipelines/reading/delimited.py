@@ -4,6 +4,7 @@ import csv
 from collections.abc import Collection, Iterator
 from functools import partial
 from itertools import islice
+from mmap import ACCESS_READ, mmap
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -64,7 +65,9 @@ def _load_natively(form: _Form, wanted: Wanted) -> dict[int, Any] | None:
                 block_size=1 << 22,
             ),
             pyarrow.csv.ParseOptions(
-                delimiter=form.separator, newlines_in_values=True, ignore_empty_lines=False
+                delimiter=form.separator,
+                newlines_in_values=_may_quote(form),
+                ignore_empty_lines=False,
             ),
             pyarrow.csv.ConvertOptions(
                 column_types=types,
@@ -79,6 +82,17 @@ def _load_natively(form: _Form, wanted: Wanted) -> dict[int, Any] | None:
     if len(table) and "\\n" in repr(table[names[-1]][-1].as_py()):
         return None
     return {place: table[names[place]] for place in wanted}
+
+
+def _may_quote(form: _Form) -> bool:
+    """Looking out for line breaks inside quotes costs Arrow a quarter of its time.
+
+    They matter only where it cuts the file into blocks, which is never near the header.
+    """
+    if form.encoding or is_gzipped(form.path):
+        return True
+    with form.path.open("rb") as file, mmap(file.fileno(), 0, access=ACCESS_READ) as whole:
+        return whole.find(b'"', _HEAD_CHARACTERS) >= 0
 
 
 def _load_carefully(form: _Form, wanted: Wanted) -> dict[int, Any]:

@@ -26,9 +26,8 @@ def unusual_ids(ids: Column) -> Array:
 
 
 def checked_ids(
-    name: str, ids: Column, processors: Column, networks: Column
+    name: str, ids: Column, unusual: Array, processors: Column, networks: Column
 ) -> tuple[Column, list[Failure]]:
-    unusual = unusual_ids(ids)
     if not unusual.any():
         return ids, []
     rows = np.flatnonzero(ids.spread(unusual, False))

@@ -21,6 +21,8 @@ from policy_gate.reports import IDENTITIES, OUTCOME_EVENTS, join_reports, same_a
 def without_copies(part: Part) -> Part:
     """Rows of one attempt that differ only in what they leave empty become its first row."""
     ids, status = part.columns["attempt_id"], part.columns["status"].codes
+    if not ids.repeats:
+        return part
     rows, first = np.arange(len(ids.codes)), np.empty(len(ids.values), np.int64)
     first[ids.codes[::-1]] = rows[::-1]
     earlier = first[ids.codes]
@@ -51,7 +53,7 @@ def joined(part: Part, events: Sequence[Event], policy: Policy) -> Part:
 def _shares_an_identity(part: Part) -> Array:
     shared = np.zeros(len(part.origins.rows), bool)
     for ids in (part.columns[name] for name in IDENTITIES):
-        if len(ids.values):
+        if ids.repeats:
             uses = np.bincount(ids.codes[ids.filled], minlength=len(ids.values))
             shared |= ids.spread(uses > 1, False)
     return shared

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from pipelines.problems import Origins
-from pipelines.reading.column import Column, stacked
+from pipelines.reading.column import Column, side_by_side, stacked
 from policy_gate.frames import COLUMN_TYPES, TIME_COLUMNS
 from policy_gate.kernel import Array
 
@@ -45,15 +45,13 @@ def combined(parts: Sequence[Part]) -> Part:
 
 
 def frame_from(part: Part) -> pd.DataFrame:
-    return pd.DataFrame(
-        {
-            name: pd.Series(part.times[name].view("datetime64[us]")).dt.tz_localize("UTC")
-            if name in TIME_COLUMNS
-            else _series(part.columns[name], kind)
-            for name, kind in COLUMN_TYPES.items()
-        },
-        copy=False,
-    )
+    def series(name: str) -> "pd.Series[Any]":
+        if name in TIME_COLUMNS:
+            return pd.Series(part.times[name], dtype=COLUMN_TYPES[name], copy=False)
+        return _series(part.columns[name], COLUMN_TYPES[name])
+
+    columns = side_by_side(series, COLUMN_TYPES)
+    return pd.DataFrame(dict(zip(COLUMN_TYPES, columns, strict=True)), copy=False)
 
 
 def _series(column: Column, kind: Any) -> "pd.Series[Any]":
@@ -61,11 +59,12 @@ def _series(column: Column, kind: Any) -> "pd.Series[Any]":
         codes, values = column.compact()
         # The public constructor would copy millions of ids to prove again that they are distinct.
         dtype = pd.CategoricalDtype._from_fastpath(pd.Index(_text(values)), False)  # type: ignore[attr-defined]
-        return pd.Series(pd.Categorical.from_codes(codes, dtype=dtype, validate=False))
+        return pd.Series(pd.Categorical.from_codes(codes, dtype=dtype, validate=False), copy=False)
     if kind == "str":
         return _text(column.cells())
     values = pd.array(column.values.to_pylist(), dtype=kind)
-    return pd.Series(values.take(column.codes, allow_fill=not column.filled.all()), dtype=kind)
+    taken = values.take(column.codes, allow_fill=not column.filled.all())
+    return pd.Series(taken, dtype=kind, copy=False)
 
 
 def _text(cells: Any) -> "pd.Series[Any]":

@@ -35,7 +35,7 @@ def dataset(
     when that retry could first be decided.
     """
     from pipelines.cluster import connected
-    from pipelines.dataset import check_destination, dataset_of, write_dataset
+    from pipelines.dataset.files import check_destination, write_dataset
     from policy_gate.policy_file import load_policy
 
     if out.exists() and any(out.samefile(path) for path in logs):
@@ -47,6 +47,8 @@ def dataset(
             table, attempts = cluster.dataset(logs, read_options, policy, progress)
     else:
         log = open_log(logs, read_options, policy)
+        from pipelines.dataset.build import dataset_of
+
         progress("Building features")
         table, attempts = dataset_of(log, policy), len(log.attempts)
     write_dataset(table, out)

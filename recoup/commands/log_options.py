@@ -59,7 +59,10 @@ def log_options(command: Callable[..., Any]) -> Callable[..., Any]:
 def open_log(
     paths: Path | Sequence[Path], options: "ReadOptions", policy: "Policy | None" = None
 ) -> "Log":
-    """Read the log, and tell the user what was read and what was left out."""
+    """Read the log, and tell the user what was read and what was left out.
+
+    Call it before importing pandas or Numba where that can be done: it parses while they load.
+    """
     from pipelines.reading import read_log
 
     log = read_log(paths, options, policy)

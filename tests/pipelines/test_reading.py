@@ -356,3 +356,15 @@ def test_a_bad_request_gives_an_error_in_its_place(tmp_path):
     assert "line 1 is not valid JSON" in str(cut)
     assert "line 2: Object contains unknown field `payment`" in str(misspelt)
     assert good.payment_id == "inv"
+
+
+@pytest.mark.parametrize("quoted_from", [0, 15_000])
+def test_line_breaks_in_quotes_survive_where_a_large_file_is_cut(tmp_path, quoted_from):
+    header = (
+        "note,attempt_id,payment_id,payment_method_id,attempted_at,status,amount_minor,currency"
+    )
+    notes = ["plain"] * quoted_from + ['"' + "a line\n" * 300 + '"'] * 5000
+    rows = (f"{n},a{k},p{k},m{k},2026-01-01T00:00:00Z,failed,5,USD" for k, n in enumerate(notes))
+    (tmp_path / "log.csv").write_text("\n".join([header, *rows]))
+    ids = read_log(tmp_path / "log.csv").attempts["attempt_id"]
+    assert ids.tolist() == [f"a{k}" for k in range(len(notes))]

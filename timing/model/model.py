@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from features.clocks import OFFSETS
+from features.halves import in_halves
 from features.observations import Observed, observe
 from policy_gate.errors import InvalidInputError
 from policy_gate.gate import Permit
@@ -18,7 +19,6 @@ from policy_gate.times import DAY, NEVER
 from timing.model.belief import SETTING, Known
 from timing.model.briefs import briefs_for
 from timing.model.desk import MODEL_FEATURES, MOST_SLOTS, MOST_STEPS, Desk, new_desk
-from timing.model.halves import in_halves
 from timing.model.planner import plan_retries
 from timing.model.reasons import reasons_for
 from timing.model.scorer import score_schedules

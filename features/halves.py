@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 # Below this many, handing work to another thread takes about as long as doing it.
 _LEAST_SHARED = 4
-_second = ThreadPoolExecutor(1, "planner")
+_second = ThreadPoolExecutor(1, "halves")
 
 
 def in_halves(work: Callable[[slice], None], size: int) -> None:
