@@ -2,7 +2,7 @@
 
 import zlib
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -39,13 +39,9 @@ class Ledger:
         )
 
     @contextmanager
-    def writing(self, long: bool = False) -> Iterator[sa.Connection]:
-        """One transaction, durable when the block ends. On SQLite it is the only writer.
-
-        A `long` one gives the disk some milliseconds to do other work in.
-        """
-        meanwhile = self.file.copying_log() if self.file and long else nullcontext()
-        with self._connection() as connection, _transaction(connection, "IMMEDIATE"), meanwhile:
+    def writing(self) -> Iterator[sa.Connection]:
+        """One transaction, durable when the block ends. On SQLite it is the only writer."""
+        with self._connection() as connection, _transaction(connection, "IMMEDIATE"):
             yield connection
 
     @contextmanager

@@ -32,7 +32,7 @@ class SqliteFile:
         sa.event.listen(self.engine, "connect", lambda connection, _: self._prepare(connection))
 
     @property
-    def is_large(self) -> bool:
+    def _is_large(self) -> bool:
         with suppress(OSError):
             return self._path.stat().st_size > LARGE_BYTES
         return False
@@ -44,7 +44,7 @@ class SqliteFile:
         The caller must hold the write lock, and commit only afterwards: before 3.51.3, SQLite can
         lose data if a checkpoint starts during another connection's commit.
         """
-        copied = self._copier.submit(self._copy_log) if self.is_large else None
+        copied = self._copier.submit(self._copy_log) if self._is_large else None
         try:
             yield
         finally:

@@ -61,10 +61,9 @@ def frame_of(attempts: Sequence[Attempt]) -> pd.DataFrame:
 
 
 def attempts_of(frame: pd.DataFrame) -> list[Attempt]:
-    columns = [_values(frame[name]) for name in COLUMN_TYPES]
-    return [
-        Attempt(**dict(zip(COLUMN_TYPES, row, strict=True))) for row in zip(*columns, strict=True)
-    ]
+    names = [name for name in COLUMN_TYPES if frame[name].notna().any()]
+    rows = zip(*(plain_values(frame[name]) for name in names), strict=True)
+    return [Attempt(**dict(zip(names, row, strict=True))) for row in rows]
 
 
 def instants(column: "pd.Series[Any]") -> Array:
@@ -167,7 +166,7 @@ def _kinds(
 ) -> tuple[Array, list[Profile], list[Reading]]:
     """For each example, a fact with all that the attempts like it share."""
     kinds = np.zeros(len(examples), FACT)
-    kinds["kind"] = [STATUS_KINDS[status] for status in _values(examples["status"])]
+    kinds["kind"] = [STATUS_KINDS[status] for status in plain_values(examples["status"])]
     kinds["by_customer"] = examples["initiator"] == "customer"
     kinds["manual"] = examples["trigger"] == "manual"
     kinds["details_changed"], kinds["new_token"] = examples["details_changed"], NONE
@@ -200,10 +199,15 @@ def _read_declines(
 
 
 def _rows(frame: pd.DataFrame, names: Sequence[str], rows: Array) -> Iterator[tuple[Any, ...]]:
-    return zip(*(_values(frame[name].take(rows)) for name in names), strict=True)
+    return zip(*(plain_values(frame[name].take(rows)) for name in names), strict=True)
 
 
-def _values(column: "pd.Series[Any]") -> list[Any]:
+def plain_values(column: "pd.Series[Any]") -> list[Any]:
     """Plain Python values, with None for the missing."""
+    if isinstance(column.array, pd.Categorical):
+        # Converting a categorical would convert all of its categories.
+        which, used = pd.factorize(column.array.codes)
+        words = column.array.categories.array.take(used, allow_fill=True)
+        return list(np.array(plain_values(pd.Series(words)), object)[which].tolist())
     plain = column.dt.to_pydatetime() if column.name in TIME_COLUMNS else column
     return list(np.where(column.isna(), np.array(None), np.array(plain, object)).tolist())

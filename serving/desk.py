@@ -3,7 +3,7 @@
 import gc
 import time
 from collections.abc import Callable, Iterable, Sequence
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from typing import TypeVar
 
 from sqlalchemy import Connection
@@ -24,7 +24,8 @@ T = TypeVar("T")
 
 _REVIEWS_AT_ONCE = 1000
 _LOCKING_TRIES = 20
-_LONG_FROM_JOBS = 8
+# Deciding on this many leaves the disk idle for some milliseconds, in which it can tidy up.
+_LONG_FROM_KEYS = 24
 
 
 def system_clock() -> int:
@@ -135,12 +136,14 @@ class Desk:
         raise LedgerUnavailableError("the payment's records keep changing; try again")
 
     def _sit(self, jobs: Sequence[Job], keys: set[Key], writes: bool, whole: bool) -> list[Outcome]:
-        long = len(jobs) >= _LONG_FROM_JOBS
-        with self.ledger.writing(long) if writes else self.ledger.reading() as connection:
+        file = self.ledger.file
+        with self.ledger.writing() if writes else self.ledger.reading() as connection:
             book = Book(connection, keys, self.clock, locking=writes, whole=whole)
             sitting = Sitting(book, self.policy, self.lineup)
-            outcomes = work(jobs, sitting)
-            sitting.close()
+            is_long = writes and len(keys) >= _LONG_FROM_KEYS
+            with file.copying_log() if file and is_long else nullcontext():
+                outcomes = work(jobs, sitting)
+                sitting.close()
             if sitting.made and not self._policy_kept:
                 lookups.keep_policy(connection, self.policy, book.now)
         self._policy_kept |= bool(sitting.made)

@@ -19,7 +19,6 @@ from serving.http.app import App
 from serving.http.batcher import Batcher
 from serving.http.endpoints import Api
 from serving.http.metrics import Metrics
-from serving.scout import Scout
 from serving.webhooks import Webhooks
 from timing.lineup import Lineup
 
@@ -44,8 +43,7 @@ class Runtime:
         desk.on_commit = self._metrics.decided
         self._champion = Champion(desk, config.refresh)
         self._webhooks = config.webhooks(desk)
-        batcher = Batcher(desk.handle, Scout(desk.ledger).expect)
-        endpoints = Api(desk, batcher).endpoints() + self._webhooks.endpoints()
+        endpoints = Api(desk, Batcher(desk.handle)).endpoints() + self._webhooks.endpoints()
         self.app = App(endpoints, config.api_keys, self._metrics)
         self._parent = os.getppid()
 

@@ -1,47 +1,14 @@
-"""What an operator does to the ledger: import, settle an unknown outcome, erase a customer."""
+"""What an operator does to the ledger: settle an unknown outcome, or erase a customer."""
 
-from collections.abc import Callable, Iterable, Sequence
 from typing import Literal
 
-from ledger.book import Book
 from ledger.erasure import drop_old_copies, erase_customer, payments_of
 from policy_gate.errors import InvalidInputError, NotFoundError
-from policy_gate.records import Attempt, Event
+from policy_gate.records import Event
 from policy_gate.reports import identities, is_unresolved
 from policy_gate.times import moment
-from serving.admission import admissible
 from serving.desk import Desk
 from serving.messages import News, Receipt, checked
-
-
-def import_history(
-    desk: Desk,
-    parts: Callable[[], Iterable[list[Attempt]]],
-    events: Sequence[Event],
-    progress: Callable[[int], None],
-) -> int:
-    """Returns how many facts were new. A log that conflicts with the ledger adds none."""
-    if _has_facts(desk):
-        for attempts in parts():
-            _check(desk, attempts)
-    # Events go first: an attempt seen without the news that it was paid could earn a retry.
-    stored = desk.record(News(events=list(events))).stored if events else 0
-    seen = 0
-    for attempts in parts():
-        stored += desk.record(News(attempts=attempts)).stored
-        progress(seen := seen + len(attempts))
-    return stored
-
-
-def _has_facts(desk: Desk) -> bool:
-    with desk.ledger.reading() as connection:
-        return connection.exec_driver_sql("SELECT 1 FROM facts LIMIT 1").first() is not None
-
-
-def _check(desk: Desk, attempts: list[Attempt]) -> None:
-    keys = {key for attempt in attempts for key in identities(attempt)}
-    with desk.ledger.reading() as connection:
-        admissible(attempts, Book(connection, keys, desk.clock, locking=False, whole=False))
 
 
 def resolve(

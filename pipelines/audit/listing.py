@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from pipelines.writing import FORMULA, drafted
+from policy_gate.frames import plain_values
 from policy_gate.history import NONE
 from policy_gate.kernel import Array
 from policy_gate.records import DECLINE_CODES
@@ -46,9 +47,4 @@ def _cells(column: "pd.Series[Any]", rows: Array) -> "pd.Series[Any]":
     if column.name == "attempted_at":
         times = np.datetime_as_string(taken.to_numpy("datetime64[us]"), "s", "UTC")
         return pd.Series(times.tolist(), dtype=object)
-    if isinstance(taken.dtype, pd.CategoricalDtype):
-        # Converting a categorical would convert all of its categories.
-        names, codes = taken.cat.categories, taken.cat.codes.to_numpy()
-        taken = pd.Series(names.array.take(codes, allow_fill=True))
-    values = np.where(taken.isna() | (rows == NONE), np.array(None), taken.to_numpy(object))
-    return pd.Series(values, dtype=object)
+    return pd.Series(plain_values(taken), dtype=object).where(rows != NONE, None)

@@ -1,6 +1,5 @@
 """Commands on the ledger: `import`, `timeline`, `waiting`, `resolve` and `erase`."""
 
-from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
@@ -12,10 +11,7 @@ from recoup.settings import Settings
 
 if TYPE_CHECKING:
     from pipelines.reading import ReadOptions
-    from policy_gate.records import Attempt
     from serving.desk import Desk
-
-_IMPORTED_AT_ONCE = 2000
 
 
 def _desk(policy_file: Path | None) -> "Desk":
@@ -34,23 +30,12 @@ def import_log(
     logs: tuple[Path, ...], read_options: "ReadOptions", policy_file: Path | None, as_json: bool
 ) -> None:
     """Add a log to the ledger. Importing it again changes nothing."""
-    from policy_gate.frames import attempts_of
-    from serving.upkeep import import_history
+    from serving.importing import import_history
 
     desk = _desk(policy_file)
     log = open_log(logs, read_options, desk.policy)
-    # A card's attempts go in together, so no part has to read back the parts before it.
-    rows = log.attempts.sort_values(["payment_method_id", "attempted_at"])
-
-    def parts() -> Iterator[list["Attempt"]]:
-        for start in range(0, len(rows), _IMPORTED_AT_ONCE):
-            yield attempts_of(rows.iloc[start : start + _IMPORTED_AT_ONCE])
-
-    def report(seen: int) -> None:
-        if seen % (25 * _IMPORTED_AT_ONCE) == 0:
-            progress(f"{seen:,} of {len(rows):,} attempts")
-
-    added = import_history(desk, parts, log.events, report)
+    rows = log.attempts
+    added = import_history(desk, rows, log.events, progress)
     if as_json:
         print_json({"attempts": len(rows), "events": len(log.events), "added": added})
     else:

@@ -4,12 +4,17 @@ import asyncio
 from collections import deque
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 from serving.jobs import Job, Outcome
 
 JOBS_A_COMMIT = 1000
 # A few seconds of work. A longer queue would only add to every caller's wait.
 MAX_WAITING_JOBS = 4000
+# After answering this many calls at once, the next commit waits this long for as many again.
+_CROWD, _PATIENCE_SECONDS = 4, 0.004
+# Past this many, more in a commit make each hardly cheaper.
+_ENOUGH_JOBS = 100
 
 
 class OverloadedError(Exception):
@@ -17,20 +22,13 @@ class OverloadedError(Exception):
 
 
 class Batcher:
-    """While one transaction runs, the calls that arrive gather for the next.
+    """While one transaction runs, the calls that arrive gather for the next."""
 
-    `expect` hears of each call that has to wait.
-    """
-
-    def __init__(
-        self,
-        handle: Callable[[Sequence[Job]], list[Outcome]],
-        expect: Callable[[Sequence[Job]], None] = lambda jobs: None,
-    ) -> None:
-        self._handle, self._expect = handle, expect
+    def __init__(self, handle: Callable[[Sequence[Job]], list[Outcome]]) -> None:
+        self._handle = handle
         self._thread = ThreadPoolExecutor(1, "desk")
         self._waiting: deque[tuple[Sequence[Job], asyncio.Future[list[Outcome]]]] = deque()
-        self._load = 0
+        self._load, self._expected, self._all_here = 0, 0, asyncio.Event()
         self._running: asyncio.Task[None] | None = None
 
     def check_room(self) -> None:
@@ -43,8 +41,8 @@ class Batcher:
         answer = loop.create_future()
         self._waiting.append((jobs, answer))
         self._load += len(jobs)
-        if self._running:
-            self._expect(jobs)
+        if len(self._waiting) >= self._expected:
+            self._all_here.set()
         self._running = self._running or loop.create_task(self._run())
         outcomes: list[Outcome] = await answer
         return outcomes
@@ -61,7 +59,18 @@ class Batcher:
                 theirs = [next(outcomes) for _ in own]
                 if not answer.cancelled():
                     answer.set_result(theirs)
+            await self._await_company(len(calls))
         self._running = None
+
+    async def _await_company(self, answered: int) -> None:
+        """A billing run's callers come straight back, and one commit for all costs least."""
+        if answered < max(_CROWD, len(self._waiting)) or self._load >= _ENOUGH_JOBS:
+            return
+        self._expected = answered + len(self._waiting)
+        self._all_here.clear()
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_PATIENCE_SECONDS):
+                await self._all_here.wait()
 
     async def _outcomes(self, jobs: list[Job]) -> list[Outcome]:
         try:

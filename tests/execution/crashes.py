@@ -19,10 +19,10 @@ class Fragile(Ledger):
         self._watch = watch
 
     @contextmanager
-    def writing(self, long=False):
+    def writing(self):
         step = _step()
         self._watch(step, "begin")
-        with super().writing(long) as connection:
+        with super().writing() as connection:
             yield connection
             self._watch(step, "before commit")
         self._watch(step, "after commit")

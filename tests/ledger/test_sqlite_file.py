@@ -3,14 +3,16 @@ import sqlite3
 import threading
 import time
 from contextlib import closing
+from typing import NamedTuple
 
 import pytest
 
 from ledger import database, sqlite_file
 from policy_gate.decision import Request
 from policy_gate.errors import LedgerUnavailableError
-from serving import scout, upkeep
+from serving import upkeep
 from tests.support.records import Billing, attempt
+from timing.lineup import Lineup
 
 
 @pytest.fixture
@@ -28,10 +30,21 @@ def request(name):
 def test_a_long_transaction_moves_earlier_commits_out_of_the_log(billing, tmp_path):
     billing.decide(request("early"))
     assert b"pm_early" not in (tmp_path / "ledger.db").read_bytes()
-    with billing.ledger.writing(long=True):
+    with billing.ledger.writing(), billing.ledger.file.copying_log():
         time.sleep(0.2)
     with closing(sqlite3.connect(shutil.copy(tmp_path / "ledger.db", tmp_path / "alone.db"))) as db:
         assert db.execute("SELECT token FROM facts").fetchall() == [("pm_early",)]
+
+
+class Slow(NamedTuple):
+    """A model that keeps its transaction open until the checkpoint has begun."""
+
+    begun: threading.Event
+    version: str = "1"
+
+    def plan(self, permits, explain):
+        self.begun.wait(5)
+        return ["thin_cohort"] * len(permits)
 
 
 def test_nothing_is_committed_until_the_checkpoint_is_over(billing, monkeypatch):
@@ -41,12 +54,11 @@ def test_nothing_is_committed_until_the_checkpoint_is_over(billing, monkeypatch)
         begun.set()
         time.sleep(0.1)
         with billing.ledger.reading() as other:
-            seen.append(other.exec_driver_sql("SELECT count(*) FROM intents").scalar())
+            seen.append(other.exec_driver_sql("SELECT count(*) FROM facts").scalar())
 
     monkeypatch.setattr(billing.ledger.file, "_copy_log", slow_copy)
-    with billing.ledger.writing(long=True) as connection:
-        connection.exec_driver_sql("INSERT INTO intents VALUES ('pi', 'inv')")
-        begun.wait(5)
+    billing.lineup = Lineup(Slow(begun))
+    billing.decide_many([request(f"p{k}") for k in range(10)])
     assert seen == [0]
 
 
@@ -57,20 +69,6 @@ def test_a_large_ledger_decides_as_a_small_one_and_stays_whole(billing):
     assert len(billing.changes(limit=1000).decisions) == 200
     with billing.ledger.reading() as connection:
         assert connection.exec_driver_sql("PRAGMA integrity_check").scalar() == "ok"
-
-
-def test_the_scout_finds_what_a_waiting_request_will_read(billing, monkeypatch):
-    billing.tell(attempt(-900, payment_id="old", customer_id="cus_new"), attempt(customer_id="x"))
-    found, done, look_up = [], threading.Event(), scout.rows_with
-
-    def noting(*asked):
-        found.extend(look_up(*asked))
-        done.set()
-
-    monkeypatch.setattr(scout, "rows_with", noting)
-    scout.Scout(billing.ledger).expect([request("new")])
-    assert done.wait(5)
-    assert len(found) == 1
 
 
 def test_erasure_says_so_if_a_reader_keeps_old_copies_in_the_log(billing):

@@ -178,3 +178,28 @@ def test_a_full_queue_turns_calls_away_and_then_recovers(monkeypatch):
 
     assert asyncio.run(crowd()) == [[0], [1], [2], [4]]
     assert commits == [[0, 1, 2], [4]]
+
+
+@pytest.mark.parametrize(("come_back", "sizes"), [(5, [5, 6]), (2, [5, 3])])
+def test_a_crowd_that_comes_straight_back_shares_one_commit_with_a_latecomer(
+    monkeypatch, come_back, sizes
+):
+    monkeypatch.setattr(batcher, "_PATIENCE_SECONDS", 0.3)
+    commits = []
+
+    async def crowd():
+        queue = batcher.Batcher(lambda jobs: commits.append(len(jobs)) or jobs)
+
+        async def caller(number):
+            await queue.submit([number])
+            if number < come_back:
+                await asyncio.sleep(0.01)
+                await queue.submit([number])
+
+        callers = [asyncio.create_task(caller(number)) for number in range(5)]
+        for _ in "ab":
+            await asyncio.sleep(0)
+        await asyncio.gather(queue.submit([9]), *callers)
+
+    asyncio.run(crowd())
+    assert commits == sizes
