@@ -3,13 +3,15 @@
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
 from scipy.special import stdtrit
 
+from features.halves import in_halves
 from policy_gate.kernel import Array
-from training.comparison.evaluator import fit_evaluator
+from training.comparison.evaluator import Evaluator, fit_evaluator
 from training.comparison.journeys import Journeys
 from training.comparison.steps import Steps
 from training.experiments.results import Interval
@@ -67,15 +69,24 @@ def draw(
     that was given to each logged retry.
     """
     rng, own = np.random.default_rng(0), np.unique(customers, return_inverse=True)[1]
-    results: list[list[tuple[Array, ...]]] = [[] for _ in planned]
-    chances = np.full((DRAWS, len(logged.payment)), np.nan, np.float32)
-    for number in range(DRAWS):
-        weights = rng.poisson(1, own.max() + 1)[own].astype(float)
+    counts = rng.poisson(1, (DRAWS, own.max() + 1))
+
+    def value(count: Array) -> tuple[Array, list[Draws]]:
+        weights = count[own].astype(float)
         evaluator, left_out = fit_evaluator(journeys, logged, weights), weights == 0
-        unseen = left_out[logged.payment]
-        chances[number, unseen] = evaluator.chances(logged, unseen)
-        for steps, result in zip(planned, results, strict=True):
-            recovered, made = evaluator.outcomes(steps, left_out[rows], window_days)
-            retries = np.bincount(steps.payment, made, len(rows))
-            result.append((recovered, np.where(left_out[rows], retries, np.nan), made))
-    return [Draws(*map(np.array, zip(*own, strict=True))) for own in results], mean_of(chances)
+        chances, unseen = np.full(len(logged.payment), np.nan, np.float32), left_out[logged.payment]
+        chances[unseen] = evaluator.chances(logged, unseen)
+        return chances, [_outcomes(evaluator, one, left_out[rows], window_days) for one in planned]
+
+    halves = in_halves(lambda part: list(map(value, counts[part])), DRAWS)
+    chances, outcomes = zip(*chain(*halves), strict=True)
+    by_side = zip(*outcomes, strict=True)
+    draws = [Draws(*map(np.array, zip(*side, strict=True))) for side in by_side]
+    return draws, mean_of(np.array(chances))
+
+
+def _outcomes(evaluator: Evaluator, steps: Steps, wanted: Array, window_days: Array) -> Draws:
+    """Of one draw."""
+    recovered, made = evaluator.outcomes(steps, wanted, window_days)
+    retries = np.bincount(steps.payment, made, len(wanted))
+    return Draws(recovered, np.where(wanted, retries, np.nan), made)

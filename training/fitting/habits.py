@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from features.halves import in_halves
 from features.observations import APPROVED, FUNDS, GENERIC
 from features.paydays import CALENDARS, payday_table, working_days
 from policy_gate.kernel import Array
@@ -39,13 +40,17 @@ class Gauge:
     """Measures habits against runs of the known observations."""
 
     def __init__(self, known: Known) -> None:
-        self._known, self._tape = known, new_tape()
+        self._known, self._tapes = known, (new_tape(), new_tape())
 
     def measure(self, habits: h.Habits, runs: Array) -> tuple[Slopes, Array]:
-        slopes = Slopes(*(np.zeros(getattr(habits, name).shape) for name in Slopes._fields))
-        fits = np.empty(len(runs))
-        add_slopes(self._known._replace(habits=habits), runs, self._tape, slopes, fits)
-        return slopes, fits
+        known, fits = self._known._replace(habits=habits), np.empty(len(runs))
+
+        def slopes_of(part: slice) -> Slopes:
+            slopes = Slopes(*(np.zeros(getattr(habits, name).shape) for name in Slopes._fields))
+            add_slopes(known, runs[part], self._tapes[bool(part.start)], slopes, fits[part])
+            return slopes
+
+        return Slopes._make(map(sum, zip(*in_halves(slopes_of, len(runs)), strict=True))), fits
 
     def adopt_paydays(self, habits: h.Habits, other: Array, runs: Array) -> None:
         """Each market takes its `other` table of paydays if that explains the runs better."""
