@@ -2,7 +2,7 @@
 
 import zlib
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -41,7 +41,8 @@ class Ledger:
     @contextmanager
     def writing(self) -> Iterator[sa.Connection]:
         """One transaction, durable when the block ends. On SQLite it is the only writer."""
-        with self._connection() as connection, _transaction(connection, "IMMEDIATE"):
+        turn = self.file.turn() if self.file else nullcontext()
+        with self._connection() as connection, turn, _transaction(connection, "IMMEDIATE"):
             yield connection
 
     @contextmanager

@@ -1,6 +1,7 @@
 """A ledger in an SQLite file: its settings, and the upkeep of its write-ahead log."""
 
 import sqlite3
+import threading
 import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -20,7 +21,7 @@ class SqliteFile:
         self._path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         if not self._path.exists():
             self._path.touch(mode=0o600)
-        self._copier = ThreadPoolExecutor(1, "checkpoint")
+        self._writer, self._copier = threading.Lock(), ThreadPoolExecutor(1, "checkpoint")
         self.engine = sa.create_engine(
             url,
             # The driver must not begin transactions itself: it cannot begin an immediate one.
@@ -36,6 +37,16 @@ class SqliteFile:
         with suppress(OSError):
             return self._path.stat().st_size > LARGE_BYTES
         return False
+
+    @contextmanager
+    def turn(self) -> Iterator[None]:
+        """This process's writers queue here. Left to SQLite, each would sleep and try again."""
+        if not self._writer.acquire(timeout=self._wait_seconds):
+            raise sqlite3.OperationalError("database is locked")
+        try:
+            yield
+        finally:
+            self._writer.release()
 
     @contextmanager
     def copying_log(self) -> Iterator[None]:

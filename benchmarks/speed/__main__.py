@@ -7,13 +7,14 @@ import tempfile
 from pathlib import Path
 
 import recoup  # noqa: F401 - turns telemetry off for the peers too
-from benchmarks.speed import commands, decisions, logs, scale
+from benchmarks.speed import commands, decisions, execution, logs, scale
 from benchmarks.speed.bench import Bench, show
 
 PARTS = {
     "decisions": decisions.run,
     "logs": logs.run,
     "commands": commands.run,
+    "execution": execution.run,
     "replicas": scale.replicas,
     "overload": scale.overload,
     "ten-million": logs.ten_million,

@@ -16,16 +16,21 @@ class Result(NamedTuple):
 
 
 def load(ports, path, bodies, connections, seconds, key=""):
-    """POST bodies to loopback `ports` until time is up. `rate` counts the 200s."""
+    """POST bodies to loopback `ports` until time is up. `rate` counts the 200s.
+
+    A body may come as a pair, after headers of its own.
+    """
     waits, statuses = [], Counter()
 
     async def caller(port, deadline):
         reader, writer = await asyncio.open_connection("127.0.0.1", port, limit=1 << 24)
         head = f"POST {path} HTTP/1.1\r\nHost: localhost\r\nAuthorization: Bearer {key}\r\n"
-        head = f"{head}Content-Type: application/json\r\nContent-Length: %d\r\n\r\n".encode()
+        head = f"{head}Content-Type: application/json\r\n%bContent-Length: %d\r\n\r\n".encode()
         while time.perf_counter() < deadline and (body := next(bodies, None)):
+            own, body = body if isinstance(body, tuple) else ({}, body)
+            lines = "".join(f"{name}: {value}\r\n" for name, value in own.items()).encode()
             began = time.perf_counter()
-            writer.write(head % len(body) + body)
+            writer.write(head % (lines, len(body)) + body)
             reply = (await reader.readuntil(b"\r\n\r\n")).lower()
             await reader.readexactly(int(reply.partition(b"content-length:")[2].split()[0]))
             waits.append(time.perf_counter() - began)

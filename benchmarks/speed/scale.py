@@ -13,6 +13,7 @@ from benchmarks.speed.decisions import measure
 from benchmarks.speed.load import load
 from benchmarks.speed.traffic import batches, new_requests
 from serving.launch import running
+from tests.support.mlflow_server import mlflow_server
 from tests.support.postgres import private_postgres
 
 # Each table gets copies of one real row, under ids as scattered as real ones.
@@ -93,15 +94,17 @@ def overload(bench):
 
 def replicas(bench):
     requests = new_requests(seed=6)
-    with private_postgres() as postgres, ExitStack() as stack:
+    home = bench.champion["RECOUP_HOME"]
+    with private_postgres() as postgres, mlflow_server(home) as port, ExitStack() as stack:
         variables = bench.champion | {
             "RECOUP_DATABASE_URL": postgres.new_database(),
+            "MLFLOW_TRACKING_URI": f"http://127.0.0.1:{port}",
             "RECOUP_API_KEY": "bench",
         }
         services = []
-        for work in ("one replica on PostgreSQL", "two replicas on one PostgreSQL"):
+        for work in ("one replica", "two replicas"):
             services.append(stack.enter_context(running(variables)))
             show(
-                work,
+                f"{work} on PostgreSQL and an MLflow server",
                 f"{measure(services, bench.seconds, requests, 16 * len(services)).rate:,.0f}/s",
             )

@@ -15,6 +15,12 @@ from ledger.statements import insert_new
 from policy_gate.times import moment
 
 
+class Arrival(NamedTuple):
+    webhook_id: str
+    provider: str
+    body: object
+
+
 class Stored(NamedTuple):
     webhook_id: str
     provider: str
@@ -43,10 +49,14 @@ _SET = webhooks.update().where(
 )
 
 
-def store(ledger: Ledger, provider: str, bodies: Mapping[str, object], now: int) -> None:
+def store(ledger: Ledger, arrivals: Sequence[Arrival], now: int) -> None:
     """A repeat changes nothing."""
-    common = {"provider": provider, "received_at": now, "next_at": now}
-    rows = [common | {"webhook_id": name, "body": body_of(bodies[name])} for name in sorted(bodies)]
+    times = {"received_at": now, "next_at": now}
+    rows = [
+        times | {"webhook_id": one.webhook_id, "provider": one.provider, "body": body_of(one.body)}
+        # In one order, so that two replicas cannot each wait for a row of the other's.
+        for one in sorted(arrivals, key=lambda one: one.webhook_id)
+    ]
     if rows:
         with ledger.writing() as connection:
             insert_new(connection, webhooks, rows)

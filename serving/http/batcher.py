@@ -5,8 +5,10 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from typing import Generic, TypeVar
 
-from serving.jobs import Job, Outcome
+J = TypeVar("J")
+R = TypeVar("R")
 
 JOBS_A_COMMIT = 1000
 # A few seconds of work. A longer queue would only add to every caller's wait.
@@ -21,13 +23,13 @@ class OverloadedError(Exception):
     """Nothing was stored; the caller should try again shortly."""
 
 
-class Batcher:
+class Batcher(Generic[J, R]):
     """While one transaction runs, the calls that arrive gather for the next."""
 
-    def __init__(self, handle: Callable[[Sequence[Job]], list[Outcome]]) -> None:
+    def __init__(self, handle: Callable[[Sequence[J]], Sequence[R]]) -> None:
         self._handle = handle
-        self._thread = ThreadPoolExecutor(1, "desk")
-        self._waiting: deque[tuple[Sequence[Job], asyncio.Future[list[Outcome]]]] = deque()
+        self._thread = ThreadPoolExecutor(1, "batcher")
+        self._waiting: deque[tuple[Sequence[J], asyncio.Future[list[R | Exception]]]] = deque()
         self._load, self._expected, self._all_here = 0, 0, asyncio.Event()
         self._running: asyncio.Task[None] | None = None
 
@@ -35,7 +37,7 @@ class Batcher:
         if self._load >= MAX_WAITING_JOBS:
             raise OverloadedError
 
-    async def submit(self, jobs: Sequence[Job]) -> list[Outcome]:
+    async def submit(self, jobs: Sequence[J]) -> list[R | Exception]:
         self.check_room()
         loop = asyncio.get_running_loop()
         answer = loop.create_future()
@@ -44,12 +46,12 @@ class Batcher:
         if len(self._waiting) >= self._expected:
             self._all_here.set()
         self._running = self._running or loop.create_task(self._run())
-        outcomes: list[Outcome] = await answer
+        outcomes: list[R | Exception] = await answer
         return outcomes
 
     async def _run(self) -> None:
         while self._waiting:
-            calls, jobs = [], list[Job]()
+            calls, jobs = [], list[J]()
             while self._waiting and len(jobs) < JOBS_A_COMMIT:
                 calls.append(self._waiting.popleft())
                 jobs += calls[-1][0]
@@ -72,7 +74,7 @@ class Batcher:
             async with asyncio.timeout(_PATIENCE_SECONDS):
                 await self._all_here.wait()
 
-    async def _outcomes(self, jobs: list[Job]) -> list[Outcome]:
+    async def _outcomes(self, jobs: list[J]) -> Sequence[R | Exception]:
         try:
             return await asyncio.get_running_loop().run_in_executor(
                 self._thread, self._handle, jobs

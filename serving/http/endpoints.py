@@ -15,7 +15,7 @@ from policy_gate.records import Record
 from serving.desk import Desk, expect, in_place
 from serving.http.batcher import Batcher
 from serving.http.protocol import MAX_BATCH_BYTES, Call, Endpoint, Problem, decode, problem
-from serving.jobs import Confirm, Job
+from serving.jobs import Confirm, Job, Outcome
 from serving.messages import Confirmation, News, Receipt
 
 T = TypeVar("T")
@@ -39,7 +39,7 @@ class _UnreadBatch(Record):
 
 
 class Api:
-    def __init__(self, desk: Desk, batcher: Batcher) -> None:
+    def __init__(self, desk: Desk, batcher: Batcher[Job, Outcome]) -> None:
         self._desk, self._batcher = desk, batcher
 
     def endpoints(self) -> list[Endpoint]:

@@ -1,14 +1,15 @@
 """The calls that providers make. A 2xx answer means that the webhook is safely stored."""
 
-import asyncio
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any, TypeAlias
 
 import msgspec
 
 from ledger.execution import inbox
+from ledger.execution.inbox import Arrival
 from serving.desk import Desk
+from serving.http.batcher import Batcher
 from serving.http.protocol import Call, Endpoint, HttpError
 from serving.webhooks.processing import Processor
 
@@ -27,7 +28,7 @@ class Webhooks:
 
     def __init__(self, desk: Desk, intakes: Mapping[str, Intake], processor: Processor) -> None:
         self._desk, self._intakes = desk, intakes
-        self.chore = processor.catch_up
+        self._batcher, self.chore = Batcher(self.store), processor.catch_up
 
     def endpoints(self) -> list[Endpoint]:
         return [
@@ -43,11 +44,18 @@ class Webhooks:
             for provider in ("stripe", "adyen")
         ]
 
-    def receive(self, provider: str, call: Call) -> Accepted:
+    def verified(self, provider: str, call: Call) -> list[Arrival]:
         if provider not in self._intakes:
             raise HttpError(401, f"no secret is set to check {provider.title()}'s signature with")
-        inbox.store(self._desk.ledger, provider, self._intakes[provider](call), self._desk.clock())
-        return Accepted()
+        bodies = self._intakes[provider](call)
+        return [Arrival(name, provider, body) for name, body in bodies.items()]
+
+    def store(self, arrivals: Sequence[Arrival]) -> list[Accepted]:
+        inbox.store(self._desk.ledger, arrivals, self._desk.clock())
+        return [Accepted()] * len(arrivals)
 
     async def _answer(self, provider: str, call: Call) -> Accepted:
-        return await asyncio.to_thread(self.receive, provider, call)
+        for outcome in await self._batcher.submit(self.verified(provider, call)):
+            if isinstance(outcome, Exception):
+                raise outcome
+        return Accepted()

@@ -46,6 +46,12 @@ def report_of(entry, customer):
     )
 
 
+def hand_in(desk, provider, call, intakes=INTAKES):
+    """A webhook, as the service takes it."""
+    door = Webhooks(desk, intakes, Processor(desk))
+    door.store(door.verified(provider, call))
+
+
 def kind_of(payment):
     return KINDS[payment[: payment.index("_") + 1]]
 
@@ -126,7 +132,7 @@ class Shop(ExitStack):
 
     def receive(self, fake, *webhooks):
         for webhook in webhooks:
-            Webhooks(self.desk, INTAKES, self.processor()).receive(fake.name, fake.call(webhook))
+            hand_in(self.desk, fake.name, fake.call(webhook))
 
     def deliver(self, **options):
         for fake in (self.stripe, self.adyen):

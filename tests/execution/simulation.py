@@ -11,12 +11,11 @@ from ledger.execution import charge_records
 from policy_gate.decision import Request
 from serving import upkeep
 from serving.messages import News
-from serving.webhooks import Webhooks
 from serving.worker import Worker
 from tests.execution import auditor, world
 from tests.execution.crashes import Crash, fragile_desk
 from tests.execution.in_memory import connect_in_memory
-from tests.execution.shop import INTAKES, Shop, kind_of, report_of
+from tests.execution.shop import Shop, hand_in, kind_of, report_of
 from tests.support.records import event
 from tests.support.stored import stored_facts
 
@@ -38,7 +37,6 @@ class Simulation(Shop):
             connect_in_memory(self)
         self.desks = [fragile_desk(self, partial(self._watch, who)) for who in range(3)]
         self.processors = [self.processor(desk) for desk in self.desks]
-        self.service = Webhooks(self.desks[2], INTAKES, self.processors[2])
         self.workers = [self._new_worker(who) for who in range(2)]
 
     def run(self, payments, hours, step, progress=lambda share: None):
@@ -93,7 +91,7 @@ class Simulation(Shop):
 
     def _watch(self, who, step, moment):
         """Between any two transactions another process may run, and at any commit this may die."""
-        is_between = moment != "before commit" and not step.startswith("receive")
+        is_between = moment != "before commit" and not step.startswith("store")
         if is_between and self.dice.random() < self.crashes:
             self._turn(self.dice.randrange(3))
         if moment != "begin" and self.dice.random() < self.crashes:
@@ -110,7 +108,9 @@ class Simulation(Shop):
             return
         self.counts["turns inside another's"] += bool(self.busy)
         self.busy.add(who)
-        while not self._survives(self.service.chore if who == 2 else self.workers[who].work):
+        while not self._survives(
+            self.processors[2].catch_up if who == 2 else self.workers[who].work
+        ):
             if who != 2:
                 self.workers[who].close()
                 self.workers[who] = self._new_worker(who)
@@ -184,7 +184,7 @@ class Simulation(Shop):
 
     def _deliver(self, fake, webhook):
         self.counts["webhooks delivered"] += 1
-        if not self._survives(self.service.receive, fake.name, fake.call(webhook)):
+        if not self._survives(hand_in, self.desks[2], fake.name, fake.call(webhook)):
             return self._plan(self._late(), self._deliver, fake, webhook)
         thing = webhook.get("data", {}).get("object", {})
         if entry := self.entries.get(webhook.get("pspReference") or thing["id"]):

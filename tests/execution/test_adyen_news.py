@@ -3,9 +3,8 @@ import json
 import pytest
 
 from serving.http.protocol import Call
-from serving.webhooks import Webhooks
 from tests.execution import fake_adyen
-from tests.execution.shop import INTAKES, report_of
+from tests.execution.shop import hand_in, report_of
 from tests.support.records import at
 
 LUHN_REFERENCE, LUHN_TOKEN = "4111111111111111", "5555555555554444"
@@ -157,6 +156,6 @@ def test_a_token_webhook_is_signed_in_a_header_and_is_not_verified(shop):
     update = {"type": "recurring.token.updated", "eventId": "E1", "createdAt": at(2).isoformat()}
     body = json.dumps(update | {"data": {"storedPaymentMethodId": "TOKEN1"}}).encode()
     call = Call("", "", {b"hmacsignature": fake_adyen.digest(body).encode()}, body)
-    Webhooks(shop.desk, INTAKES, shop.processor()).receive("adyen", call)
+    hand_in(shop.desk, "adyen", call)
     assert reason(shop) == "hard_decline"
     assert [e.event.verified for e in shop.desk.timeline("ady_1").entries if e.event] == [False]

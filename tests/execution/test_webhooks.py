@@ -10,11 +10,10 @@ import sqlalchemy as sa
 from ledger import lookups
 from ledger.execution.tables import webhooks
 from serving.http.protocol import Call, HttpError
-from serving.webhooks import Webhooks
 from serving.webhooks.adyen_intake import AdyenIntake
 from tests.execution import fake_adyen
 from tests.execution.crashes import Crash, fragile_desk
-from tests.execution.shop import INTAKES, Shop
+from tests.execution.shop import INTAKES, Shop, hand_in
 from tests.support.stored import stored_facts
 
 CARD, IBAN = "4111111111111111", "DE89370400440532013000"
@@ -36,7 +35,7 @@ def refused(shop, provider, headers, body, intakes=INTAKES):
         "", "", {name.lower().encode(): text.encode() for name, text in headers.items()}, body
     )
     with pytest.raises(HttpError) as refusal:
-        Webhooks(shop.desk, intakes, shop.processor()).receive(provider, call)
+        hand_in(shop.desk, provider, call, intakes)
     return refusal.value.status == 401 and stored(shop) == []
 
 

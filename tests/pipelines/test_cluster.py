@@ -3,12 +3,11 @@ import json
 import msgspec
 import pandas as pd
 import pytest
-from click.testing import CliRunner
 from distributed import Client, LocalCluster
 
 import recoup
-from recoup.cli import main
 from tests.support.cluster import KillOnce
+from tests.support.trained import run
 
 
 @pytest.fixture(scope="module")
@@ -39,12 +38,6 @@ def log(tmp_path_factory):
         part.to_parquet(folder / "parts" / f"{number}.parquet")
     (folder / "events.jsonl").write_bytes(msgspec.json.Encoder().encode_lines(simulated.events))
     return [folder / "parts", "--events", folder / "events.jsonl"]
-
-
-def run(*words, status=0):
-    result = CliRunner().invoke(main, list(map(str, words)), catch_exceptions=False)
-    assert result.exit_code == status, result.output
-    return result
 
 
 def dataset(log, out, *options):

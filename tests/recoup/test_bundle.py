@@ -4,14 +4,14 @@ import sys
 import tarfile
 from datetime import UTC, datetime
 
-import recoup
 from serving.launch import free_port, started
 from tests.support.records import as_json, attempt
+from tests.support.trained import copy_trained_home
+from training.registry import promote
 
 
 def test_a_bento_serves_its_own_code_policy_and_champion(tmp_path, home):
-    models = recoup.Models()
-    models.promote(models.train(recoup.simulate(2000, seed=3)).version, force=True)
+    promote(copy_trained_home(home), "1")
     (tmp_path / "policy.toml").write_text('version = "bundled"\nexploration.share = 0')
     build = [sys.executable, "-m", "recoup", "bundle", "--policy", "policy.toml", "--json"]
     built = subprocess.run(build, cwd=tmp_path, capture_output=True, text=True, check=True)

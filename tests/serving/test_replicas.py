@@ -1,8 +1,16 @@
+import time
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from datetime import UTC, datetime, timedelta
 
+import pytest
+
 from serving.launch import running
-from tests.support.records import as_json, attempt
+from tests.support.mlflow_server import mlflow_server
+from tests.support.records import as_json, attempt, policy
+from tests.support.trained import copy_trained_home
+from training.registry import Registry, promote
 
 CARDS, PAYMENTS, PLACES = 12, 8, 3
 
@@ -12,10 +20,49 @@ def failure(card, name, hours_ago):
     return as_json(attempt(attempted_at=datetime.now(UTC) - timedelta(hours=hours_ago), **ids))
 
 
-def test_two_replicas_give_out_each_place_once_and_confirm_each_retry_once(postgres):
-    variables = {"RECOUP_DATABASE_URL": postgres.new_database()}
+@pytest.fixture(scope="module")
+def replicas(postgres, tmp_path_factory):
+    """Each has a home of its own, as it would on its own machine."""
+    folder = tmp_path_factory.mktemp("replicas")
+    copy_trained_home(folder / "mlflow").store.experiment_id()
+    (folder / "policy.toml").write_text(policy().text)
+    with mlflow_server(folder / "mlflow") as port, ExitStack() as stack:
+        shared = {
+            "RECOUP_DATABASE_URL": postgres.new_database(),
+            "MLFLOW_TRACKING_URI": f"http://127.0.0.1:{port}",
+            "RECOUP_POLICY": str(folder / "policy.toml"),
+        }
+        starting = [running(shared | {"RECOUP_HOME": str(folder / name)}) for name in "ab"]
+        with ThreadPoolExecutor(2) as pool:
+            services = list(pool.map(stack.enter_context, starting))
+        yield *services, Registry(shared["MLFLOW_TRACKING_URI"], folder / "operator")
+
+
+def test_a_promotion_reaches_both_and_their_model_s_retries_keep_the_card_s_limit(replicas):
+    *services, registry = replicas
+    promote(registry, "1")
+    deadline = time.monotonic() + 90
+    while not all("recoup_model_version 1.0" in s.call("GET", "/metrics")[1] for s in services):
+        assert time.monotonic() < deadline
+        time.sleep(0.2)
+    declines = [failure("timed", k, 5) for k in range(15 - PLACES)]
+    services[0].call("POST", "/v1/events", {"attempts": declines})
+
+    def ask(number):
+        request = {"payment_id": f"timed-{number}"}
+        return services[number % 2].call("POST", "/v1/decisions", request)[1]
+
+    with ThreadPoolExecutor(PAYMENTS) as pool:
+        made = Counter(
+            (one["reason"], one["model_version"]) for one in pool.map(ask, range(PAYMENTS))
+        )
+    assert made == {("allowed", "1"): PLACES, ("counter_full", None): PAYMENTS - PLACES}
+
+
+def test_two_replicas_give_out_each_place_once_and_confirm_each_retry_once(replicas):
+    one, other, _ = replicas
     declines = [failure(card, k, 5) for card in range(CARDS) for k in range(15 - PLACES)]
-    with running(variables) as one, running(variables) as other, ThreadPoolExecutor(16) as pool:
+    with ThreadPoolExecutor(16) as pool:
         one.call("POST", "/v1/events", {"attempts": declines})
         now = datetime.now(UTC).isoformat()
 

@@ -4,10 +4,8 @@ import shutil
 import subprocess
 import sys
 import time
-from urllib.request import urlopen
 
 import pandas as pd
-import psutil
 import pytest
 
 from pipelines.log import Log
@@ -18,7 +16,7 @@ from policy_gate.gate import Case
 from policy_gate.times import micros
 from recoup.client import Recoup
 from recoup.modelling import Models, simulate
-from serving.launch import free_port
+from tests.support.mlflow_server import mlflow_server
 from tests.support.records import as_json, at, attempt, policy
 from tests.support.stored import run_data
 from tests.support.trained import (
@@ -207,43 +205,18 @@ def test_the_mlflow_model_goes_through_the_gate_as_the_service_does(registry, ho
         assert [one["retry_at"] for one in model.predict(table)] == [soft["retry_at"], None]
 
 
-def start(*words, port, **options):
-    process = psutil.Popen([sys.executable, "-m", *map(str, words), "--port", str(port)], **options)
-    deadline = time.monotonic() + 180
-    while process.poll() is None and time.monotonic() < deadline:
-        try:
-            urlopen(f"http://127.0.0.1:{port}/health").close()
-            return process
-        except OSError:
-            time.sleep(0.2)
-    stop(process)
-    raise AssertionError("MLflow did not start")
-
-
-def stop(process):
-    if process.poll() is None:
-        family = [process, *process.children(recursive=True)]
-        for member in family:
-            member.kill()
-        process.wait()
-        psutil.wait_procs(family[1:], 2)
-
-
 def test_a_real_server_holds_the_models_and_its_loss_stops_no_decision(
     registry, home, tmp_path, monkeypatch
 ):
-    port, server_home, client_home = free_port(), tmp_path / "server", tmp_path / "client"
+    server_home, client_home = tmp_path / "server", tmp_path / "client"
     server_home.mkdir()
     # A copy saves making the tables again.
     shutil.copy(home / "mlflow.db", server_home)
-    uri = f"http://ana:secret@127.0.0.1:{port}"
     with registry_of(server_home).store.client() as client:
         client.rename_experiment(client.get_experiment_by_name("recoup").experiment_id, "old")
         client.delete_registered_model("recoup-timing")
-    words = ["mlflow", "server", "--workers", 1, "--backend-store-uri", "sqlite:///mlflow.db"]
-    monkeypatch.setenv("MLFLOW_SERVER_ENABLE_JOB_EXECUTION", "false")
-    server = start(*words, port=port, cwd=server_home)
-    try:
+    with mlflow_server(server_home) as port:
+        uri = f"http://ana:secret@127.0.0.1:{port}"
         monkeypatch.setenv("MLFLOW_TRACKING_URI", uri)
         monkeypatch.setenv("RECOUP_HOME", str(client_home))
         run("simulate", tmp_path / "log.csv", "--customers", 1500)
@@ -253,8 +226,6 @@ def test_a_real_server_holds_the_models_and_its_loss_stops_no_decision(
         lineups = LineupSource(uri, client_home)
         assert decision_of(lineups.refresh()).model_version == "1"
         assert [path.name for path in client_home.iterdir()] == ["models"]
-    finally:
-        stop(server)
     with pytest.raises(RegistryUnavailableError):
         lineups.refresh()
     assert decision_of(LineupSource(uri, client_home).refresh()).model_version == "1"

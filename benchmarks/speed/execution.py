@@ -1,0 +1,56 @@
+"""Webhooks and the worker, against the tests' fake providers on this machine."""
+
+import time
+from datetime import UTC, datetime
+
+from benchmarks.speed.bench import show
+from benchmarks.speed.decisions import CONNECTIONS
+from benchmarks.speed.load import load
+from serving.launch import running
+from tests.execution.shop import Shop
+from tests.support.records import hours_of
+
+_PREFIXES = {"Stripe": "in_", "Adyen": "ady_", "billing": "bill_"}
+
+
+def run(bench):
+    for name in ("Stripe", "Adyen"):
+        _webhooks(bench, name, int(5000 * bench.scale))
+    for name in _PREFIXES:
+        _worker(bench, name, int(2000 * bench.scale))
+
+
+def _webhooks(bench, name, count):
+    variables, prefix = bench.new_ledger("webhooks"), _PREFIXES[name]
+    with Shop(variables["RECOUP_DATABASE_URL"]) as shop:
+        shop.desk.hours, fake = hours_of(datetime.now(UTC)) - 1, shop.fake_of(prefix)
+        for number in range(count):
+            shop.bill(f"{prefix}{number}", token=f"pm_{number}", customer=f"cus_{number}")
+        calls = [fake.signed(webhook) for webhook in fake.webhooks]
+        with running(variables | shop.environment()) as service:
+            began = time.perf_counter()
+            sent = load([service.port], f"/v1/webhooks/{fake.name}", iter(calls), CONNECTIONS, 600)
+            while shop.unprocessed():
+                time.sleep(0.25)
+            seconds = time.perf_counter() - began
+    if sent.statuses.keys() != {200}:
+        raise RuntimeError(f"the service answered {sent.statuses}")
+    show(
+        f"{len(calls):,} {name} webhooks, 16 connections",
+        f"{sent.rate:,.0f}/s stored, p99 {sent.p99_ms:.0f} ms; {len(calls) / seconds:,.0f}/s read",
+    )
+
+
+def _worker(bench, name, count):
+    variables = bench.new_ledger("worker")
+    with Shop(variables["RECOUP_DATABASE_URL"]) as shop:
+        shop.desk.hours = hours_of(datetime.now(UTC)) - 3
+        shop.all_due(_PREFIXES[name], count)
+        # The shop decided under a policy of its own.
+        policy = bench.folder / "worker.toml"
+        policy.write_text(shop.desk.policy.text)
+        words = ("worker", "--once", "--policy", policy)
+        seconds = bench.recoup(*words, **variables | shop.environment()).seconds
+        if (charged := len(shop.bank.by_recoup())) != count:
+            raise RuntimeError(f"the worker made {charged} of {count} charges")
+    show(f"`recoup worker`, {count:,} charges through {name}", f"{count / seconds:,.0f}/s")
