@@ -50,8 +50,12 @@ class _Cache(FunctionCache):  # type: ignore[misc]
 
     def load_overload(self, signature: Any, context: Any) -> Any:
         """Numba would first import its whole compiler, which finished code has no use for."""
-        with self._guard_against_spurious_io_errors():
+        try:
             return self._load_overload(signature, context)
+        except Exception:
+            # An earlier release's files outlive an upgrade, and may name a type that has gone.
+            self.flush()
+            return None
 
 
 def fingerprint(function: Any) -> str:

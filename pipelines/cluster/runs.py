@@ -75,7 +75,7 @@ class Cluster:
         from dask.array import from_array
         from xgboost.dask import DaskDMatrix
 
-        from timing.model.desk import MARGIN, MODEL_FEATURES
+        from timing.model.pad import MARGIN, MODEL_FEATURES
 
         rows = -(-len(sample.table) // max(len(self._client.nthreads()), 1))
         columns = (sample.table, sample.succeeded, sample.table[:, MARGIN])

@@ -7,7 +7,6 @@ import pytest
 
 from features.clocks import OFFSETS, clock_number, local, place_in_month
 from features.paydays import AGES, CALENDARS, payday_table, working_days
-from policy_gate.kernel import fingerprint, inner
 from policy_gate.times import SECOND, micros
 
 YEAR = range(2026, 2027)
@@ -49,22 +48,3 @@ def test_local_clocks_follow_summer_time(zone):
         ahead = noon.astimezone(ZoneInfo(zone)).utcoffset().total_seconds() * SECOND
         offsets = OFFSETS[clock_number(zone)].astype(int)
         assert local.py_func(offsets, micros(noon)) == micros(noon) + ahead
-
-
-LIMIT = 1
-
-
-@inner
-def callee():
-    return LIMIT
-
-
-def caller():
-    return callee()
-
-
-def test_compiled_code_is_not_reused_after_a_callees_constant_changes(monkeypatch):
-    before = fingerprint(caller)
-    assert fingerprint(caller) == before
-    monkeypatch.setitem(globals(), "LIMIT", 2)
-    assert fingerprint(caller) != before

@@ -5,18 +5,11 @@ import sys
 from datetime import UTC, datetime, timedelta
 
 import pytest
-from click.testing import CliRunner
 
 import recoup
-from recoup.cli import main
 from recoup.settings import Settings
 from tests.support.records import as_json, at, attempt
-
-
-def run(*words, status=0):
-    result = CliRunner().invoke(main, [str(word) for word in words], catch_exceptions=False)
-    assert result.exit_code == status, result.output
-    return result
+from tests.support.trained import run
 
 
 def lines(path, records):

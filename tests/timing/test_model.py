@@ -17,7 +17,7 @@ from policy_gate.times import micros
 from tests.support.fitted import fitted, history, permits, simulation
 from tests.support.records import at, attempt, policy
 from timing.model import Model
-from timing.model.desk import MARGIN, MODEL_FEATURES
+from timing.model.pad import MARGIN, MODEL_FEATURES
 
 
 def test_the_compiled_walk_gives_xgboosts_own_chances():

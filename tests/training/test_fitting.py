@@ -10,8 +10,8 @@ from policy_gate.frames import frame_of, history_of
 from tests.support.fitted import fitted, history, simulation
 from tests.support.records import attempt, policy
 from timing.lineup import Lineup
-from timing.model.desk import MODEL_FEATURES
 from timing.model.habits import DIAL_SIZES
+from timing.model.pad import MODEL_FEATURES
 from training.fitting import FitOptions, fit_model
 from training.fitting.boosting import DEFAULTS, boost
 from training.fitting.checks import check

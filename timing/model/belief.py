@@ -12,11 +12,7 @@ from policy_gate.times import DAY, NEVER
 from timing.model.answers import answer_chances, obstacles
 from timing.model.chain import BELIEF, GONE, Causes, advance, begin, dot, forget, scaled
 from timing.model.habits import LOSSES, MENDS, MOMENT, NEW, SHAPES, Habits
-from timing.model.moments import (
-    day_off,
-    fill_moment,
-    passage,
-)
+from timing.model.moments import day_off, fill_moment, passage
 
 # What the model makes of a profile: its LOCALE, and its rows in the habits.
 SETTING = np.dtype([("clock", "i8"), ("dollars", "f8"), ("cohort", "i8"), ("issuer", "i8")])

@@ -7,7 +7,7 @@ import numpy as np
 from policy_gate.gate import Permit
 from policy_gate.kernel import Array
 from policy_gate.rules import hours
-from timing.model.desk import MOST_STEPS
+from timing.model.pad import MOST_STEPS
 
 # `cost` is a retry's, as a share of a recovery's value. `gap` is kept between planned retries.
 # Retries go on until the budget is spent or no time is left, so a plan that saves some must end

@@ -18,7 +18,7 @@ from policy_gate.kernel import Array
 from policy_gate.times import DAY, NEVER
 from timing.model.belief import SETTING, Known
 from timing.model.briefs import briefs_for
-from timing.model.desk import MODEL_FEATURES, MOST_SLOTS, MOST_STEPS, Desk, new_desk
+from timing.model.pad import MODEL_FEATURES, MOST_SLOTS, MOST_STEPS, Pad, new_pad
 from timing.model.planner import plan_retries
 from timing.model.reasons import reasons_for
 from timing.model.scorer import score_schedules
@@ -82,7 +82,7 @@ class Model:
         table = np.empty((len(questions), len(MODEL_FEATURES)), np.float32)
         outlook = Outlook(np.zeros(times.shape), np.zeros(times.shape))
         times = np.ascontiguousarray(times, np.int64)
-        score_schedules(known, self.parts.trees, questions, times, _desk(), table, *outlook)
+        score_schedules(known, self.parts.trees, questions, times, _pad(), table, *outlook)
         return table, outlook
 
     def warm_up(self) -> None:
@@ -120,7 +120,7 @@ class Model:
         def plan_part(part: slice) -> None:
             spans = np.array([span for p in permits[part] for span in p.spans], np.int64)
             given = questions[part], briefs[part], spans.reshape(-1, 2)
-            plan_retries(known, self.parts.trees, *given, _desk(), times[part], rhythms[part])
+            plan_retries(known, self.parts.trees, *given, _pad(), times[part], rhythms[part])
 
         in_halves(plan_part, len(permits))
         table, outlook = self.score(known, questions, times)
@@ -154,7 +154,7 @@ class Model:
         return whole
 
 
-def _desk() -> Desk:
-    if not hasattr(_own, "desk"):
-        _own.desk = new_desk()
-    return _own.desk  # type: ignore[no-any-return]
+def _pad() -> Pad:
+    if not hasattr(_own, "pad"):
+        _own.pad = new_pad()
+    return _own.pad  # type: ignore[no-any-return]

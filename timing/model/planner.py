@@ -12,8 +12,8 @@ from policy_gate.kernel import Array, as_int, entry, inner
 from policy_gate.times import HOUR
 from timing.model.belief import Known, recall
 from timing.model.chain import dot, fill, overlap, retreat, scaled, total
-from timing.model.desk import MOST_STEPS, Desk, Payer, attempt, prepare
 from timing.model.narrowing import narrow
+from timing.model.pad import MOST_STEPS, Pad, Payer, attempt, prepare
 from timing.model.scorer import score, seat
 from timing.model.slots import MOST_CELLS, cell_hours, pick_slots
 
@@ -32,66 +32,66 @@ def plan_retries(
     questions: Array,
     briefs: Array,
     spans: Array,
-    desk: Desk,
+    pad: Pad,
     times: Array,
     rhythms: Array,
 ) -> None:
     """For each BRIEF, write the plan's `times`, and each calendar's weight in `rhythms`."""
-    shared, mind, span = as_int(0), desk.minds[4], 0
-    desk.minds[0]["last"] = -1
+    shared, mind, span = as_int(0), pad.minds[4], 0
+    pad.minds[0]["last"] = -1
     for number in range(len(questions)):
         question, brief = questions[number], briefs[number]
-        current, shared = recall(known, question, desk.minds, shared)
-        narrow(desk.minds[current], as_int(MOST_CALENDARS), desk.weights, mind)
-        for member in range(desk.minds[current]["count"]):
-            rhythms[number, desk.minds[current]["calendars"][member]] = desk.weights[member]
+        current, shared = recall(known, question, pad.minds, shared)
+        narrow(pad.minds[current], as_int(MOST_CALENDARS), pad.weights, mind)
+        for member in range(pad.minds[current]["count"]):
+            rhythms[number, pad.minds[current]["calendars"][member]] = pad.weights[member]
         own_spans, span = spans[span : span + brief["spans"]], span + brief["spans"]
-        for step in range(_plan(known, trees, question, brief, own_spans, mind, desk)):
-            times[number, step] = desk.slots[desk.steps[step + 1]]["at"]
+        for step in range(_plan(known, trees, question, brief, own_spans, mind, pad)):
+            times[number, step] = pad.slots[pad.steps[step + 1]]["at"]
 
 
 @inner
 def _plan(
-    known: Known, trees: Array, question: Any, brief: Any, spans: Array, mind: Any, desk: Desk
+    known: Known, trees: Array, question: Any, brief: Any, spans: Array, mind: Any, pad: Pad
 ) -> int:
-    """Leaves the plan's slots in `desk.steps`, after slot 0, and returns how many they are."""
-    payer, slots = seat(known, question, mind, desk), desk.slots
+    """Leaves the plan's slots in `pad.steps`, after slot 0, and returns how many they are."""
+    payer, slots = seat(known, question, mind, pad), pad.slots
     clock = known.offsets[known.settings[known.rows[question["failure"]]["profile"]]["clock"]]
     earliest, latest = spans[0, 0], spans[-1, 1]
     width, closes = cell_hours(latest - earliest, brief["retries"]), brief["closes"]
     coarse, whole = slots[: MOST_CELLS + 5], (earliest, latest - 1)
     count = pick_slots(spans, whole, width, closes, clock, payer.dials, coarse, as_int(1)) + 1
     slots[count - 1]["at"] = latest
-    score(known, trees, question, mind, payer, desk, range(1, count))
-    size, value = _search(payer, brief, desk, range(1, count))
+    score(known, trees, question, mind, payer, pad, range(1, count))
+    size, value = _search(payer, brief, pad, range(1, count))
     if size and width > 1:
-        first, reach = desk.steps[1], (width // 2 + 2) * HOUR
+        first, reach = pad.steps[1], (width // 2 + 2) * HOUR
         near = slots[first]["at"] - reach, slots[first]["at"] + reach
         end = pick_slots(spans, near, max(width // 8, 1), closes, clock, payer.dials, slots, count)
-        score(known, trees, question, mind, payer, desk, range(count, end))
-        _remove(desk.steps, size, as_int(1))
-        _, tuned, slot = _best_addition(payer, brief, desk, size - 1, range(count, end))
-        _insert(desk, size - 1, slot if tuned > value else first)
+        score(known, trees, question, mind, payer, pad, range(count, end))
+        _remove(pad.steps, size, as_int(1))
+        _, tuned, slot = _best_addition(payer, brief, pad, size - 1, range(count, end))
+        _insert(pad, size - 1, slot if tuned > value else first)
     return size
 
 
 @inner
-def _search(payer: Payer, brief: Any, desk: Desk, slots: range) -> tuple[int, float]:
+def _search(payer: Payer, brief: Any, pad: Pad, slots: range) -> tuple[int, float]:
     size, value, settled, place = as_int(0), -np.inf, 0, 0
     for _ in range((_SWEEPS + 1) * brief["retries"]):
         # Turn 0 tries one more retry, and each other turn tries to move or drop that step.
         place = 0 if place > size else place
         place += place == 0 and size == brief["retries"]
-        old, others = desk.steps[place], size - (place > 0)
+        old, others = pad.steps[place], size - (place > 0)
         if place:
-            _remove(desk.steps, size, place)
-        without, best, slot = _best_addition(payer, brief, desk, others, slots)
+            _remove(pad.steps, size, place)
+        without, best, slot = _best_addition(payer, brief, pad, others, slots)
         better = max(without, best) > value + _NOISE
         if better:
             old, value = _NOWHERE if without >= best else slot, max(without, best)
         size = others
         if old > 0:
-            _insert(desk, others, old)
+            _insert(pad, others, old)
             size += 1
         settled = 1 if better else settled + 1
         if not (better and place == 0):
@@ -103,11 +103,11 @@ def _search(payer: Payer, brief: Any, desk: Desk, slots: range) -> tuple[int, fl
 
 @inner
 def _best_addition(
-    payer: Payer, brief: Any, desk: Desk, size: int, slots: range
+    payer: Payer, brief: Any, pad: Pad, size: int, slots: range
 ) -> tuple[float, float, int]:
     """The value of the plan as it is, and with the best of `slots` added, and that slot."""
-    steps, beliefs, cost = desk.steps, desk.beliefs, brief["cost"] / desk.slots[0]["boost"]
-    _weigh(payer, desk, size, cost)
+    steps, beliefs, cost = pad.steps, pad.beliefs, brief["cost"] / pad.slots[0]["boost"]
+    _weigh(payer, pad, size, cost)
     once, twice = beliefs[MOST_STEPS + 1], beliefs[MOST_STEPS + 2]
     ends_at = payer.slots[steps[size]]["at"]
     best, chosen, place = -np.inf, _NOWHERE, 0
@@ -121,13 +121,13 @@ def _best_addition(
             or not _is_whole(brief, size + 1, max(at, ends_at) if size else at)
         ):
             continue
-        value = desk.gained[place] + _gain(payer, beliefs[place], steps[place], slot, cost, once)
+        value = pad.gained[place] + _gain(payer, beliefs[place], steps[place], slot, cost, once)
         if place < size:
             value += _gain(payer, once, slot, steps[place + 1], cost, twice)
-            value += total(overlap(payer.size, twice, desk.worths[place + 1]))
+            value += total(overlap(payer.size, twice, pad.worths[place + 1]))
         if value > best:
             best, chosen = value, slot
-    return desk.gained[size] if size and _is_whole(brief, size, ends_at) else -np.inf, best, chosen
+    return pad.gained[size] if size and _is_whole(brief, size, ends_at) else -np.inf, best, chosen
 
 
 @inner
@@ -143,12 +143,12 @@ def _gain(payer: Payer, belief: Array, before: int, slot: int, cost: float, out:
 
 
 @inner
-def _weigh(payer: Payer, desk: Desk, size: int, cost: float) -> None:
+def _weigh(payer: Payer, pad: Pad, size: int, cost: float) -> None:
     """For each step: the belief and the gain once it has failed, and what the rest is worth."""
-    steps, beliefs, worths = desk.steps, desk.beliefs, desk.worths
+    steps, beliefs, worths = pad.steps, pad.beliefs, pad.worths
     for step in range(size):
         gain = _gain(payer, beliefs[step], steps[step], steps[step + 1], cost, beliefs[step + 1])
-        desk.gained[step + 1] = desk.gained[step] + gain
+        pad.gained[step + 1] = pad.gained[step] + gain
     fill(payer.size, worths[size], 0.0)
     for step in range(size - 1, 0, -1):
         retry = prepare(payer, steps[step], steps[step + 1])
@@ -167,8 +167,8 @@ def _remove(steps: Array, size: int, place: int) -> None:
 
 
 @inner
-def _insert(desk: Desk, size: int, slot: int) -> None:
+def _insert(pad: Pad, size: int, slot: int) -> None:
     place = size
-    while place and desk.slots[desk.steps[place]]["at"] > desk.slots[slot]["at"]:
-        desk.steps[place + 1], place = desk.steps[place], place - 1
-    desk.steps[place + 1] = slot
+    while place and pad.slots[pad.steps[place]]["at"] > pad.slots[slot]["at"]:
+        pad.steps[place + 1], place = pad.steps[place], place - 1
+    pad.steps[place + 1] = slot

@@ -11,8 +11,8 @@ from features.observations import ISSUER_DOWN
 from features.paydays import CALENDARS
 from policy_gate.errors import InvalidInputError
 from policy_gate.kernel import Array
-from timing.model.desk import MODEL_FEATURES
 from timing.model.habits import DIALS, FUNDINGS, REFUSED, RHYTHM, SHAPES, Habits
+from timing.model.pad import MODEL_FEATURES
 from timing.model.population import Population
 from timing.model.trees import no_trees
 

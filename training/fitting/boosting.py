@@ -9,7 +9,7 @@ import numpy as np
 import xgboost as xgb
 
 from policy_gate.kernel import Array
-from timing.model.desk import MARGIN, MODEL_FEATURES
+from timing.model.pad import MARGIN, MODEL_FEATURES
 from timing.model.trees import trees_of
 from training.fitting.results import FitOptions, Sample, Trial
 

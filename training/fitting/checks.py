@@ -7,7 +7,7 @@ from scipy.special import logit
 from sklearn.metrics import brier_score_loss, roc_auc_score
 
 from policy_gate.kernel import Array
-from timing.model.desk import MARGIN
+from timing.model.pad import MARGIN
 from training.calibration import Bin, calibration
 from training.fitting.boosting import log_losses
 from training.fitting.results import Sample

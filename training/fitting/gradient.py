@@ -10,18 +10,9 @@ from policy_gate.kernel import Array, as_double, entry, inner
 from timing.model import habits as h
 from timing.model.answers import obstacles
 from timing.model.belief import MIND, Known, lead_up, may_mend, take_in
-from timing.model.chain import (
-    BELIEF,
-    fill,
-    overlap,
-    retreat,
-    scaled,
-)
+from timing.model.chain import BELIEF, fill, overlap, retreat, scaled
 from timing.model.habits import SHAPES, WEAR
-from timing.model.moments import (
-    day_off,
-    passage,
-)
+from timing.model.moments import day_off, passage
 from training.fitting.pulls import (
     pull_answer,
     pull_curves,

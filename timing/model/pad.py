@@ -1,4 +1,4 @@
-"""The working memory in which one payment is scored and planned, and a retry tried in it."""
+"""The scratch pad on which one payment is scored and planned, and a retry tried in it."""
 
 from typing import NamedTuple
 
@@ -37,7 +37,7 @@ SLOT = np.dtype(
 )
 
 
-class Desk(NamedTuple):
+class Pad(NamedTuple):
     """`moments`, `table`, `margins` and `nodes` have a row for each slot.
 
     The last four have one for each step of a plan; `beliefs` has two more, for trying slots.
@@ -57,8 +57,8 @@ class Desk(NamedTuple):
     steps: Array
 
 
-def new_desk() -> Desk:
-    return Desk(
+def new_pad() -> Pad:
+    return Pad(
         np.zeros(5, MIND),
         np.zeros(MOST_SLOTS, SLOT),
         np.zeros((MOST_SLOTS, MOMENT), np.float32),

@@ -1,0 +1,58 @@
+"""Each folder here has what one release stored. Never edit one: add the next beside it."""
+
+import json
+import sqlite3
+from contextlib import closing
+from datetime import datetime
+from pathlib import Path
+
+import pytest
+
+from policy_gate.policy_file import load_policy
+from tests.support.records import Billing, as_json, hours_of
+from timing.lineup import Lineup
+from timing.model import Model
+
+RELEASES = sorted(path.parent for path in Path(__file__).parent.glob("*/ledger.sql"))
+pytestmark = pytest.mark.parametrize("release", RELEASES, ids=lambda path: path.name)
+
+
+def opened(release, folder):
+    with closing(sqlite3.connect(folder / "ledger.db")) as database:
+        database.executescript((release / "ledger.sql").read_text())
+    lineup = Lineup(Model.load(release / "model", "1"))
+    billing = Billing(f"sqlite:///{folder}/ledger.db", lineup=lineup)
+    billing.policy = load_policy(release / "policy.toml")
+    return billing, json.loads((release / "timelines.json").read_text())
+
+
+def as_then(now, then):
+    """Less the keys that later releases have added."""
+    if isinstance(then, dict):
+        return {key: as_then(now[key], value) for key, value in then.items()}
+    if isinstance(then, list):
+        return [as_then(*pair) for pair in zip(now, then, strict=True)]
+    return now
+
+
+def test_the_ledger_tells_the_same_stories(release, tmp_path):
+    billing, stories = opened(release, tmp_path)
+    for payment_id, story in stories.items():
+        assert as_then(as_json(billing.timeline(payment_id)), story) == story
+
+
+def test_a_live_retry_can_still_be_confirmed_under_its_key(release, tmp_path):
+    billing, stories = opened(release, tmp_path)
+    live = stories["in_1"]["current"]
+    billing.hours = hours_of(datetime.fromisoformat(live["retry_at"])) + 0.01
+    leave = billing.confirm(live["decision_id"])
+    assert (leave.allowed, leave.idempotency_key) == (True, live["idempotency_key"])
+
+
+def test_the_model_and_policy_still_give_the_decision_that_they_gave(release, tmp_path):
+    billing, stories = opened(release, tmp_path)
+    then = stories["in_1"]["current"]
+    billing.hours = hours_of(datetime.fromisoformat(then["decided_at"]))
+    now = as_json(billing.ask(payment_id="in_1", dry_run=True))
+    assert (now["retry_at"], now["counters"]) == (then["retry_at"], then["counters"])
+    assert now["success_probability"] == pytest.approx(then["success_probability"], abs=0.002)
