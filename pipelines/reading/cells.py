@@ -47,7 +47,8 @@ class Cells:
         self.size = len(next(iter(loaded.values()), ()))
         self._times = {name: loaded[name] for name in times}
         texts = [name for name in loaded if name not in times]
-        columns = side_by_side(lambda name: text_column(loaded.pop(name)), texts)
+        own_ids = layout.keys_of(["attempt_id"])
+        columns = side_by_side(lambda name: text_column(loaded.pop(name), name in own_ids), texts)
         self._columns = dict(zip(texts, columns, strict=True))
         rows = np.arange(sheet.first_row, sheet.first_row + self.size, dtype=np.int32)
         self.origins = Origins([f"{sheet.name}, {sheet.unit}"], np.zeros(self.size, np.int32), rows)

@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ledger.providers.fields import BLANKS
+from pipelines.reading.distinct import surely_distinct
 from pipelines.reading.sheet import TEXT, text_array
 from policy_gate.grouping import combinations
 from policy_gate.kernel import Array
@@ -40,6 +41,8 @@ class Column(NamedTuple):
     def cells(self) -> Any:
         if not len(self.values):
             return pa.nulls(len(self.codes), self.values.type)
+        if len(self.values) == len(self.codes) and (self.codes == np.arange(len(self.codes))).all():
+            return self.values
         return self.values.take(pa.array(self.codes, mask=~self.filled))
 
     def take(self, rows: Array) -> "Column":
@@ -90,9 +93,9 @@ def empty(size: int) -> Column:
     return Column(np.full(size, EMPTY, np.int8), pa.array([], TEXT))
 
 
-def text_column(cells: Any) -> Column:
+def text_column(cells: Any, likely_distinct: bool = False) -> Column:
     """Arrow cells of any type, as trimmed text."""
-    raw = _encoded(cells)
+    raw = _numbered(cells) if likely_distinct else _encoded(cells)
     kind = raw.values.type
     if pa.types.is_string(kind) or pa.types.is_large_string(kind) or pa.types.is_integer(kind):
         raw = Column(raw.codes, raw.values.cast(TEXT))
@@ -161,6 +164,14 @@ def _looked_up(table: Array, codes: Array) -> Array:
     if table.dtype == codes.dtype and np.array_equal(table, np.r_[: len(table) - 1, EMPTY]):
         return codes.copy()
     return table.take(codes)
+
+
+def _numbered(cells: Any) -> Column:
+    if cells.type in (pa.string(), TEXT):
+        cells = pa.chunked_array(cells.cast(TEXT)).combine_chunks()
+        if surely_distinct(cells):
+            return Column(np.arange(len(cells), dtype=np.int32), cells)
+    return _encoded(cells)
 
 
 def _encoded(cells: Any) -> Column:

@@ -368,3 +368,12 @@ def test_line_breaks_in_quotes_survive_where_a_large_file_is_cut(tmp_path, quote
     (tmp_path / "log.csv").write_text("\n".join([header, *rows]))
     ids = read_log(tmp_path / "log.csv").attempts["attempt_id"]
     assert ids.tolist() == [f"a{k}" for k in range(len(notes))]
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_ids_that_are_hoped_to_be_distinct_read_the_same_whether_or_not_they_are(seed):
+    chance = random.Random(seed)
+    spelt = ["a", "b", "ab", "ba", " a", "é", "", None, "null", *map(str, range(40))]
+    cells = text_array(chance.choices(spelt, k=chance.randrange(12)))[seed % 3 :]
+    hoped, plain = text_column(cells, likely_distinct=True), text_column(cells)
+    assert (hoped.codes.tolist(), hoped.values) == (plain.codes.tolist(), plain.values)
