@@ -20,6 +20,12 @@ def show(work, measured, peer="", ratio=""):
     print(f"| {work} | {measured} | {peer} | {ratio} |", flush=True)
 
 
+def seconds_of(call, *arguments):
+    began = time.perf_counter()
+    call(*arguments)
+    return time.perf_counter() - began
+
+
 class Bench:
     """`scale` shrinks every large input and long wait, to try the benchmark itself."""
 

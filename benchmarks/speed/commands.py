@@ -6,7 +6,7 @@ from datetime import UTC, datetime, timedelta
 from itertools import islice
 
 import recoup
-from benchmarks.speed.bench import show
+from benchmarks.speed.bench import seconds_of, show
 from benchmarks.speed.traffic import new_requests
 from serving.launch import running
 
@@ -62,14 +62,8 @@ def _on_a_log(bench, size, policy):
     }
     # The first call of each loads its code.
     return seconds | {
-        f"Python `{name}`": min(_seconds(call) for _ in "ab") for name, call in calls.items()
+        f"Python `{name}`": min(seconds_of(call) for _ in "ab") for name, call in calls.items()
     }
-
-
-def _seconds(call):
-    began = time.perf_counter()
-    call()
-    return time.perf_counter() - began
 
 
 def _over_http(bench):

@@ -1,11 +1,10 @@
 """Decisions over HTTP, from the command and from Python, beside stock scoring services."""
 
-import time
 from itertools import islice
 
 import recoup
 from benchmarks.speed import peers
-from benchmarks.speed.bench import show
+from benchmarks.speed.bench import seconds_of, show
 from benchmarks.speed.load import load
 from benchmarks.speed.traffic import batches, new_requests, singles
 from serving.launch import running
@@ -102,6 +101,4 @@ def _from_python(bench, requests):
             ("Python, `decide_many`, stored", 20_000, retries.decide_many),
         ):
             some = list(islice(requests, int(count * bench.scale)))
-            began = time.perf_counter()
-            decide(some)
-            yield work, len(some) / (time.perf_counter() - began)
+            yield work, len(some) / seconds_of(decide, some)

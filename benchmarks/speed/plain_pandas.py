@@ -27,17 +27,17 @@ def with_counters(log):
     return log
 
 
-def audit(path):
-    log = with_counters(read(path))
+def audit(log):
+    log = with_counters(log)
     visa = (log["network"] == "visa") & (log["declines_30d"] >= 15)
     mastercard = (log["network"] == "mastercard") & (
         (log["declines_24h"] >= 10) | (log["declines_30d"] >= 35)
     )
-    print((visa | mastercard | log["last_code"].isin(NEVER_RETRY)).sum())
+    return (visa | mastercard | log["last_code"].isin(NEVER_RETRY)).sum()
 
 
-def dataset(path, out):
-    log = with_counters(read(path)).sort_values(["customer_id", "attempted_at"], ignore_index=True)
+def dataset(log):
+    log = with_counters(log).sort_values(["customer_id", "attempted_at"], ignore_index=True)
     by_customer = log.groupby("customer_id")
     for name, span in (("failure_rate_90d", "90D"), ("failure_rate_365d", "365D")):
         log[name] = (
@@ -48,13 +48,12 @@ def dataset(path, out):
         log.loc[rows.index, ["hour", "weekday", "day"]] = pd.concat(
             [local.hour, local.day_of_week, local.day], axis=1
         ).to_numpy()
-    log[log["retry"] > 0].to_parquet(out)
+    return log[log["retry"] > 0]
 
 
-def train(path, finished):
+def train(finished):
     import xgboost
 
-    read(path)
     table = pd.read_parquet(finished)
     features = table.select_dtypes("number").drop(columns="succeeded", errors="ignore")
     settings = {"objective": "binary:logistic", "max_depth": 6, "eta": 0.05}
@@ -62,4 +61,11 @@ def train(path, finished):
 
 
 if __name__ == "__main__":
-    {"audit": audit, "dataset": dataset, "train": train}[sys.argv[1]](*sys.argv[2:])
+    work, path, *other = sys.argv[1:]
+    attempts = read(path)
+    if work == "audit":
+        print(audit(attempts))
+    elif work == "dataset":
+        dataset(attempts).to_parquet(*other)
+    else:
+        train(*other)
