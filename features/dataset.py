@@ -45,7 +45,11 @@ def timing_dataset(
 
 
 def _ever_declined(history: History) -> Array:
-    customer = history.facts["customer"]
-    declined = np.zeros(customer.max(initial=0) + 1, bool)
-    declined[customer[history.facts["kind"] == Kind.FAILED]] = True
-    return declined
+    """The customers of the payments that had a decline. No other has a retry."""
+    payment, customer = history.facts["payment"], history.facts["customer"]
+    # The spare last item of each answers for NONE.
+    declined = np.zeros(history.payments + 1, bool)
+    theirs = np.zeros(customer.max(initial=0) + 2, bool)
+    declined[payment[history.facts["kind"] == Kind.FAILED]] = True
+    theirs[customer[declined[payment]]] = True
+    return theirs

@@ -27,9 +27,8 @@ class Ledger:
 
     def __init__(self, url: str) -> None:
         parts = _parsed(url)
-        self.file = (
-            SqliteFile(parts, WAIT_SECONDS) if parts.get_backend_name() == "sqlite" else None
-        )
+        is_file = parts.get_backend_name() == "sqlite"
+        self.file = SqliteFile(parts, WAIT_SECONDS) if is_file else None
         self._engine = self.file.engine if self.file else _postgresql_engine(parts)
         self._migrated = False
         self._outages = (

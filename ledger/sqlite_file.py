@@ -1,4 +1,4 @@
-"""A ledger in an SQLite file: its settings, and the upkeep of its write-ahead log."""
+"""A ledger in an SQLite file: its settings, its writers' turns, and its write-ahead log."""
 
 import sqlite3
 import threading

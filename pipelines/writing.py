@@ -1,4 +1,4 @@
-"""What every file that a run writes must keep to."""
+"""What the writers of files share."""
 
 import re
 import tempfile

@@ -83,11 +83,8 @@ def history_of(frame: pd.DataFrame, events: Sequence[Event], policy: Policy) -> 
     payment_numbers, payments = _numbers(frame["payment_id"], {e.payment_id for e in events})
     named = {t for e in events for t in (e.payment_method_id, e.new_payment_method_id)}
     token_numbers, tokens = _numbers(frame["payment_method_id"], named)
-    news, cards = (
-        np.array(event_rows(events, payment_numbers, token_numbers), FACT),
-        _cards(frame, tokens),
-    )
-    own = _own_fields(frame)
+    news = np.array(event_rows(events, payment_numbers, token_numbers), FACT)
+    own, cards = _own_fields(frame), _cards(frame, tokens)
     eras = np.searchsorted(policy.era_starts, own.at, "right")
     which, examples = combinations([eras, *(codes_of(frame[name]) for name in _OF_A_KIND)])
     kinds, profiles, readings = _kinds(frame[_OF_A_KIND].take(examples), eras[examples], policy)
@@ -143,19 +140,15 @@ def _own_fields(frame: pd.DataFrame) -> _Own:
     owner = np.full(len(frame["payment_id"].cat.categories), NONE, np.int32)
     owner[payment[named != NONE]] = named[named != NONE]
     customer, stand_in = owner[payment], token + len(frame["customer_id"].cat.categories)
+    np.copyto(customer, stand_in, where=customer == NONE)
     # Copies, so that the loop is compiled once, whether or not pandas lets a column be written to.
     at, resolved_at = (instants(frame[name]).copy() for name in TIME_COLUMNS)
     amount = frame["amount_minor"].to_numpy(copy=True)
-    return _Own(
-        at, resolved_at, amount, payment, token, np.where(customer == NONE, stand_in, customer)
-    )
+    return _Own(at, resolved_at, amount, payment, token, customer)
 
 
 def _cards(frame: pd.DataFrame, tokens: int) -> Array:
-    token, fingerprint = (
-        codes_of(frame["payment_method_id"]),
-        codes_of(frame["fingerprint"]),
-    )
+    token, fingerprint = codes_of(frame["payment_method_id"]), codes_of(frame["fingerprint"])
     linked = fingerprint != NONE
     links = np.column_stack([token[linked], fingerprint[linked].astype(np.int32) + tokens])
     return join_tokens(tokens + len(frame["fingerprint"].cat.categories), links)[:tokens]

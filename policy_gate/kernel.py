@@ -5,6 +5,7 @@ They allocate nothing, and may reorder sums of floats, so that they run on vecto
 
 import hashlib
 from collections.abc import Callable
+from enum import EnumType
 from types import ModuleType
 from typing import Any, ParamSpec, TypeAlias, TypeVar, cast
 
@@ -69,4 +70,6 @@ def fingerprint(function: Any) -> str:
             parts.append(fingerprint(value.py_func))
         elif isinstance(value, int | float | tuple | np.generic | np.ndarray):
             parts.append(value)
+        elif isinstance(value, EnumType):
+            parts.append(list(value))
     return hashlib.sha256(repr(parts).encode()).hexdigest()

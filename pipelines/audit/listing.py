@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from pipelines.writing import FORMULA, drafted
+from pipelines.writing import FORMULA
 from policy_gate.frames import plain_values
 from policy_gate.history import NONE
 from policy_gate.kernel import Array
@@ -38,8 +38,7 @@ def records(table: pd.DataFrame) -> list[dict[str, Any]]:
 def write_for_spreadsheets(table: pd.DataFrame, path: Path) -> None:
     """The byte-order mark tells Excel that the file is UTF-8."""
     safe = table.map(lambda cell: FORMULA.sub(r"\1'\2", cell) if isinstance(cell, str) else cell)
-    with drafted(path) as draft:
-        safe.to_csv(draft, index=False, encoding="utf-8-sig")
+    safe.to_csv(path, index=False, encoding="utf-8-sig")
 
 
 def _cells(column: "pd.Series[Any]", rows: Array) -> "pd.Series[Any]":

@@ -98,3 +98,10 @@ def test_a_log_with_no_retries_gives_an_empty_dataset_with_every_column(whole):
 def test_an_unknown_currency_has_no_dollar_amount():
     log = [attempt(0, currency="XTS"), attempt(24, currency="XTS")]
     assert np.isnan(dataset(frame_of(log))["amount_usd"].item())
+
+
+def test_a_retry_on_another_token_of_the_same_card_is_a_row_with_no_customer_named():
+    card = {"customer_id": None, "fingerprint": "f"}
+    paid = attempt(24, status="succeeded", payment_method_id="other", **card)
+    rows = dataset(frame_of([attempt(0, **card), paid]))
+    assert rows["succeeded"].to_dict() == {paid.attempt_id: True}
