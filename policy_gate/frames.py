@@ -125,10 +125,11 @@ def _lay_out(
 def _numbers(column: "pd.Series[Any]", wanted: set[str | None]) -> tuple[dict[object, int], int]:
     """The numbers of the `wanted` ids, and how many ids there are with those the log lacks."""
     known, names = column.cat.categories, sorted(name for name in wanted if name)
-    places = known.get_indexer(pd.Index(names)).tolist() if names else []
+    # Looking each name up would first index every id in the log.
+    places = np.flatnonzero(known.isin(names)).tolist() if names else []
+    found = dict(zip(known[places].tolist(), places, strict=True))
     unused = count(len(known))
-    numbers = [next(unused) if place == NONE else place for place in places]
-    return dict(zip(names, numbers, strict=True)), next(unused)
+    return {name: found[name] if name in found else next(unused) for name in names}, next(unused)
 
 
 def _own_fields(frame: pd.DataFrame) -> _Own:

@@ -59,9 +59,9 @@ class Bench:
     def recoup(self, *words, **variables):
         return self.python("-m", "recoup", *words, **variables)
 
-    def log(self, attempts):
+    def log(self, attempts, suffix="csv"):
         count = max(int(attempts * self.scale), min(attempts, 20_000))
-        path = self.folder / f"log-{count}.csv"
+        path = self.folder / f"log-{count}-{suffix}.{suffix}"
         if not path.exists():
             self.recoup(
                 "simulate", path, "--customers", round(count / _ATTEMPTS_A_CUSTOMER), "--seed", 77

@@ -36,6 +36,8 @@ def _on_a_log(bench, size, policy):
         ),
         "validate": ("validate", log),
         "audit": ("audit", log),
+        "audit LOG.parquet": ("audit", bench.log(size, "parquet")),
+        "audit LOG.jsonl": ("audit", bench.log(size, "jsonl")),
         "dataset": ("dataset", log, out, "--overwrite"),
         "policy diff": ("policy", "diff", "built-in", policy, "--log", log),
         "report LOG": ("report", log),

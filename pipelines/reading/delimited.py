@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.csv
 
 from pipelines.reading.sheet import HEAD_ROWS, Sheet, Wanted, columns_of, likeness
-from pipelines.reading.text import is_gzipped, not_text, opened
+from pipelines.reading.text import arrow_stream, is_gzipped, not_text, opened
 from policy_gate.errors import InvalidInputError
 
 _SEPARATORS = ",;\t|"
@@ -57,7 +57,7 @@ def _load_natively(form: _Form, wanted: Wanted) -> dict[int, Any] | None:
     types |= {names[p]: pa.string() if varied else repeating for p, varied in wanted.items()}
     try:
         table = pyarrow.csv.read_csv(
-            pa.input_stream(form.path, compression="gzip" if is_gzipped(form.path) else None),
+            arrow_stream(form.path),
             pyarrow.csv.ReadOptions(
                 column_names=names,
                 skip_rows=form.lines_above,

@@ -1,6 +1,7 @@
 """JSON objects as a table, with a column for each path of keys."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
@@ -8,6 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ledger.providers.layout import key
+from pipelines.reading.json_lines import flat_table
 from pipelines.reading.json_values import decoded, json_texts
 from pipelines.reading.sheet import TEXT, Sheet, batches, text_array
 from policy_gate.errors import InvalidInputError
@@ -23,11 +25,24 @@ _OF_A_RECORD = {"amount", "currency", "event_id"}
 
 def json_sheet(path: Path, known: Collection[str], encoding: str | None) -> Sheet:
     values = (decoded(path, *numbered) for numbered in json_texts(path, encoding))
-    records = (record for value in values for record in _records(path, value))
+    parts = batches(record for value in values for record in _records(path, value))
+    head = list(islice(parts, 2))
+    if len(head) < 2 or encoding or (table := flat_table(path, head[0])) is None:
+        return _sheet_of(path, chain(head, parts), known)
+    cells = dict(enumerate(table.columns))
+    return Sheet(
+        str(path),
+        table.column_names,
+        lambda wanted: {p: cells.pop(p) for p in wanted},
+        unit="record",
+    )
+
+
+def _sheet_of(path: Path, parts: Iterable[list[dict[str, Any]]], known: Collection[str]) -> Sheet:
     stems = {name[:end] for name in known for end in range(1, len(name))}
     names: dict[str, str] = {}
     chunks: list[tuple[int, dict[str, Any]]] = []
-    for batch in batches(records):
+    for batch in parts:
         cells: dict[str, Any] = {}
         for name, column in _columns(batch, "", stems):
             names.setdefault(plain := key(name), name)

@@ -21,6 +21,12 @@ def format_of(path: Path) -> str:
     return (path.with_suffix("") if is_gzipped(path) else path).suffix.lower()
 
 
+def arrow_stream(path: Path) -> Any:
+    import pyarrow as pa
+
+    return pa.input_stream(path, compression="gzip" if is_gzipped(path) else None)
+
+
 def not_text(path: Path, encoding: str | None) -> InvalidInputError:
     return InvalidInputError(
         f"{path} is not {encoding or 'UTF-8'} text; save it as UTF-8, or name its encoding, "
