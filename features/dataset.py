@@ -7,8 +7,7 @@ import pandas as pd
 
 from features.observations import ANSWERS, APPROVED, observe
 from features.retry import FEATURES, retry_features
-from policy_gate.history import History, Kind
-from policy_gate.kernel import Array
+from policy_gate.history import History
 
 _OF_ATTEMPT = (
     *("attempt_id", "payment_id", "customer_id", "attempted_at"),
@@ -25,7 +24,7 @@ def timing_dataset(
 
     A row depends on its own customer's attempts alone, so a log may be split by customer.
     """
-    observed = observe(history, customers=_ever_declined(history))
+    observed = observe(history)
     retries = observed.rows.take(observed.retries())
     questions = observed.questions(retries["follows"])
     table = retry_features(observed.rows, questions, retries["at"], history.profiles, usd_rates)
@@ -42,14 +41,3 @@ def timing_dataset(
             columns[name] = values.astype(np.float32 if name in _MEASURES else np.int16)
     columns["succeeded"] = retries["answer"][order] == APPROVED
     return pd.DataFrame(columns, copy=False)
-
-
-def _ever_declined(history: History) -> Array:
-    """The customers of the payments that had a decline. No other has a retry."""
-    payment, customer = history.facts["payment"], history.facts["customer"]
-    # The spare last item of each answers for NONE.
-    declined = np.zeros(history.payments + 1, bool)
-    theirs = np.zeros(customer.max(initial=0) + 2, bool)
-    declined[payment[history.facts["kind"] == Kind.FAILED]] = True
-    theirs[customer[declined[payment]]] = True
-    return theirs

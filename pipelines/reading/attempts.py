@@ -1,7 +1,9 @@
 """The attempts in one sheet, and its rows that tell of refunds and updates."""
 
 import re
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from functools import partial
 
 import numpy as np
@@ -44,29 +46,40 @@ def read_rows(cells: Cells) -> list[tuple[str, Part]]:
 
 def read_fields(cells: Cells, only: tuple[str, ...] | None = None) -> dict[str, Column]:
     """The ids, and every field that is read one value at a time."""
+    with _with_ids(cells) as columns:
+        _read_steps(cells, columns, only)
+    return columns
+
+
+@contextmanager
+def _with_ids(cells: Cells) -> Iterator[dict[str, Column]]:
+    """Another thread looks through the ids while the block adds the other fields."""
     columns = {name: cells.text(name) for name in ATTEMPT_IDS}
     with ThreadPoolExecutor(1) as pool:
         unusual = pool.map(unusual_ids, list(columns.values()))
-        for step in STEPS:
-            if only is None or step.name in only:
-                reader = partial(read_step, cells.layout, step)
-                columns[step.name] = cells.read(
-                    step.name, reader, *(columns[n] for n in step.needs)
-                )
+        yield columns
     for name, odd in zip(ATTEMPT_IDS, unusual, strict=True):
         about = columns["processor"], columns["network"]
         columns[name], failures = checked_ids(name, columns[name], odd, *about)
         cells.refuse(name, failures, columns[name].at)
-    return columns
+
+
+def _read_steps(cells: Cells, columns: dict[str, Column], only: tuple[str, ...] | None) -> None:
+    for step in STEPS:
+        if only is None or step.name in only:
+            reader = partial(read_step, cells.layout, step)
+            columns[step.name] = cells.read(step.name, reader, *(columns[n] for n in step.needs))
 
 
 def _part(kind: str, cells: Cells, mark: str | None) -> Part:
-    columns = read_fields(cells) | {name: cells.text(name) for name in LINKS}
-    amounts = partial(_amounts, cells, mark, columns["currency"])
-    columns["amount_minor"] = empty(cells.size) if kind == "update" else amounts("amount", kind)
-    refunds = cells.has("refunded") or cells.has("refunded_minor")
-    columns["refunded_minor"] = amounts("refunded", "refund") if refunds else empty(cells.size)
-    times = {name: cells.times(name) for name in ROW_TIMES}
+    with _with_ids(cells) as columns:
+        _read_steps(cells, columns, None)
+        columns |= {name: cells.text(name) for name in LINKS}
+        amounts, none = partial(_amounts, cells, mark, columns["currency"]), empty(cells.size)
+        columns["amount_minor"] = none if kind == "update" else amounts("amount", kind)
+        refunds = cells.has("refunded") or cells.has("refunded_minor")
+        columns["refunded_minor"] = amounts("refunded", "refund") if refunds else none
+        times = {name: cells.times(name) for name in ROW_TIMES}
     # An export's missing payment or token gets a stand-in later.
     needed = ("payment_id", "payment_method_id") if cells.layout.literal else ()
     for name in ("attempt_id", *needed):

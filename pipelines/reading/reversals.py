@@ -31,7 +31,10 @@ def reversals(part: Part, refunds: Sequence[Part]) -> tuple[list[Event], list[st
 
 def _totals(part: Part) -> Iterator[Event]:
     """Of charges whose own row says what has gone back. The latest export says the most."""
-    total, voided = (part.columns[name].numbers() for name in ("refunded_minor", "voided"))
+    said = [part.columns[name] for name in ("refunded_minor", "voided")]
+    if not any(any(column.values.to_pylist()) for column in said):
+        return iter(())
+    total, voided = (column.numbers() for column in said)
     rows = np.flatnonzero(((total | voided) > 0) & part.succeeded)
     billed = part.columns["amount_minor"].take(rows).numbers()
     total[rows] = np.where(total[rows] > 0, total[rows], billed)
