@@ -15,10 +15,12 @@ _MOST_TABLED = 1 << 20
 def combinations(columns: Sequence[Array]) -> tuple[Array, Array]:
     """Number the distinct rows of columns of codes from -1 up. Also returns a row that has each."""
     which = np.zeros(len(columns[0]), np.int32)
-    examples, count = np.zeros_like(which), min(len(which), 1)
+    if not len(which):
+        return which, which
+    examples, count = np.zeros_like(which), 1
     for column in columns:
-        width = int(column.max(initial=-1)) + 2
-        if width == 1 or column.min() == width - 2:
+        width = int(column.max()) + 2
+        if column.min() == width - 2:
             continue
         if count * width > _MOST_TABLED:
             column, pairs = pd.factorize(which * np.int64(width) + column)
