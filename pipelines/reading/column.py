@@ -159,7 +159,7 @@ def stacked(columns: Sequence[Column]) -> Column:
 
 def _looked_up(table: Array, codes: Array) -> Array:
     """EMPTY finds the last item. Most tables of a clean log say one thing, or change nothing."""
-    if (table == table[-1]).all():
+    if len(codes) and (table == table[-1]).all():
         return np.full(len(codes), table[-1], table.dtype)
     if table.dtype == codes.dtype and np.array_equal(table, np.r_[: len(table) - 1, EMPTY]):
         return codes.copy()

@@ -5,11 +5,12 @@ import re
 from datetime import UTC, datetime
 
 import msgspec
+import numpy as np
 import pandas as pd
 import pytest
 
 from pipelines.reading import ReadOptions, read_log
-from pipelines.reading.column import text_column
+from pipelines.reading.column import each, text_column
 from pipelines.reading.ids import unusual_ids
 from pipelines.reading.requests import read_requests
 from pipelines.reading.sheet import text_array
@@ -377,3 +378,9 @@ def test_ids_that_are_hoped_to_be_distinct_read_the_same_whether_or_not_they_are
     cells = text_array(chance.choices(spelt, k=chance.randrange(12)))[seed % 3 :]
     hoped, plain = text_column(cells, likely_distinct=True), text_column(cells)
     assert (hoped.codes.tolist(), hoped.values) == (plain.codes.tolist(), plain.values)
+
+
+def test_columns_whose_rows_are_all_gone_give_an_empty_result():
+    gone = text_column(text_array(["a", "b"])).take(np.arange(0))
+    result, failures = each(lambda one, other: one + other, gone, gone)
+    assert (result.cells().to_pylist(), failures) == ([], [])
