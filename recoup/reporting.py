@@ -123,7 +123,7 @@ class Experiments:
             if outcomes.log.attempts.empty:
                 raise InvalidInputError("the ledger has no attempts; name a log, or import one")
         else:
-            policy = self._given or load_policy()
+            policy = load_policy(self._given)
             log = log if isinstance(log, Log) else read_log(log, policy=policy)
             outcomes, served = Outcomes.of(log, policy), None
             # MLflow takes seconds to load, and a log that names no control was in no experiment.

@@ -104,7 +104,7 @@ class Audit:
 
 def audit(log: Log, policy: Policy | None = None) -> Audit:
     """Ask the gate about each of the merchant's attempts, with what was known just before it."""
-    policy = policy or load_policy()
+    policy = load_policy(policy)
     history = log.history(policy)
     return Audit(log, policy, breaches_at(history, policy, merchant_attempts(history)))
 

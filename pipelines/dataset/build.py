@@ -12,7 +12,7 @@ from policy_gate.policy_file import load_policy
 
 def dataset_of(log: Log, policy: Policy | None = None) -> pd.DataFrame:
     """The policy says how decline codes are read, and what currencies are worth."""
-    policy = policy or load_policy()
+    policy = load_policy(policy)
     return in_order(timing_dataset(log.attempts, log.history(policy), policy.usd_rates))
 
 

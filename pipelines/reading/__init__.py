@@ -30,4 +30,4 @@ def read_log(
         from pipelines.reading.whole import read_whole
         from policy_gate.policy_file import load_policy
 
-        return read_whole(sheets, options, policy or load_policy(), notes, pool)
+        return read_whole(sheets, options, load_policy(policy), notes, pool)
