@@ -15,21 +15,22 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from pipelines.experiments import enrol, measure
-from pipelines.log import Log
-from pipelines.outcomes import Outcomes
-from pipelines.simulation.dunning import What
-from pipelines.simulation.merchant import Merchant
-from pipelines.simulation.records import attempt_frame, attempt_table, events_of
-from pipelines.simulation.simulate import Simulation, simulate
-from pipelines.simulation.truth import Cause, Truth
-from policy_gate.kernel import Array
-from policy_gate.policy_file import load_policy
-from policy_gate.times import moment
-from timing.arms import Act, Arm, Experiment
-from training.experiments.launch import Design, entry
-from training.experiments.looks import WEEK
-from training.experiments.results import Result
+from recoup.domain.log import Log
+from recoup.domain.times import to_datetime
+from recoup.evaluation.experiments.enrolment import enrol
+from recoup.evaluation.experiments.launch import Design, entry
+from recoup.evaluation.experiments.looks import WEEK
+from recoup.evaluation.experiments.measure import measure
+from recoup.evaluation.experiments.results import Result
+from recoup.evaluation.outcomes.payments import Outcomes
+from recoup.numeric.arrays import Array
+from recoup.policy_gate.policy_file import load_policy
+from recoup.scheduling.arms import Arm, AuditStamp, Experiment
+from recoup.simulation.dunning import What
+from recoup.simulation.merchant import Merchant
+from recoup.simulation.records import attempt_frame, attempt_table, events_of
+from recoup.simulation.simulate import Simulation, simulate
+from recoup.simulation.truth import Cause, Truth
 
 WORLDS = ("default", "latam", "asia", "own-day", "irregular")
 BUNCHED, SPREAD = Merchant(4, 14, days=(1, 2, 3, 4)), Merchant(4, 14)
@@ -95,7 +96,7 @@ class Pool:
         order = order[(self.control.payments + self.spread.payments)[order] > 0]
         chosen = order[np.cumsum(self.control.payments[order]) <= payments]
         arm = np.full(len(self.control.payments), -1)
-        arm[chosen] = [experiment.place_of(f"cus_{customer}") for customer in chosen.tolist()]
+        arm[chosen] = [experiment.arm_index(f"cus_{customer}") for customer in chosen.tolist()]
         side = np.where(np.arange(len(arm)) < dose, arm, np.minimum(arm, 0))
         sides = (self.control.entries, self.spread.entries)
         entries = np.concatenate([own[side[own["customer"]] == k] for k, own in enumerate(sides)])
@@ -107,7 +108,7 @@ class Pool:
     def looks(self, payments: int, dose: int, seed: int, weeks: range) -> Iterator[Result]:
         start = self.truth.month_start(0)
         arms = [Arm("control", "fixed", 0.5), Arm("treatment", "rules", 0.5)]
-        started = Act("benchmark", moment(start))
+        started = AuditStamp("benchmark", to_datetime(start))
         experiment = entry(f"seed-{seed}", arms, {}, POLICY, started, Design(weeks=WEEKS))
         outcomes = Outcomes.of(self.log(experiment, payments, dose, seed), POLICY)
         enrolment = enrol(experiment, outcomes, None)

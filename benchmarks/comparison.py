@@ -13,17 +13,18 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pipelines.simulation.merchant import Merchant
-from pipelines.simulation.play import Arena
-from pipelines.simulation.simulate import Simulation, simulate
-from pipelines.simulation.truth import Cause
-from pipelines.simulation.worlds import WORLDS
-from policy_gate.policy import Policy
-from policy_gate.policy_file import parse_policy
-from timing.lineup import Lineup, Timer
-from training.comparison.estimate import Candidate, Period, estimate
-from training.comparison.results import Comparison
-from training.fitting import FitOptions, fit_model
+from recoup.evaluation.comparison.estimate import Candidate, Period, estimate
+from recoup.evaluation.comparison.results import Comparison
+from recoup.policy_gate.log_history import history_of
+from recoup.policy_gate.policy import Policy
+from recoup.policy_gate.policy_file import parse_policy
+from recoup.scheduling.deployment import Deployment, Strategy
+from recoup.simulation.backtest import Backtest
+from recoup.simulation.merchant import Merchant
+from recoup.simulation.simulate import Simulation, simulate
+from recoup.simulation.truth import Cause
+from recoup.simulation.worlds import WORLDS
+from recoup.training.fitting import FitOptions, fit_model
 
 COMPARED_MONTHS = (9, 10, 11)
 BUDGETS = ((4, 28), (8, 14))
@@ -58,19 +59,19 @@ def trials(
     merchant = Merchant(*budget, explored=explored)
     year = simulate(customers, seed=seed, world=world, merchant=merchant)
     policy, log = _policy(budget, "model"), year.log
-    history = log.history(policy)
+    history = history_of(log, policy)
     fitted = fit_model(
         history, policy, FitOptions(until=year.truth.month_start(COMPARED_MONTHS[0]))
     )
     period = Period.after(fitted.trained_until, log.attempts, log.events, history, policy)
-    value, control = _played(year, _policy(budget, "fixed"), Lineup())
+    value, control = _played(year, _policy(budget, "fixed"), Deployment())
     for name, model in (("model", fitted.model), ("rules", None)):
         found = estimate(
             period,
-            Candidate("fixed", Timer("fixed", explores=False)),
-            Candidate(name, Timer("model", model, explores=False)),
+            Candidate("fixed", Strategy("fixed", explores=False)),
+            Candidate(name, Strategy("model", model, explores=False)),
         )
-        gain = 100 * (_played(year, policy, Lineup(model))[1] - control) / value.mean()
+        gain = 100 * (_played(year, policy, Deployment(model))[1] - control) / value.mean()
         yield Trial(world, explored, found, float(gain.mean()), gain.std() / np.sqrt(len(gain)))
 
 
@@ -81,13 +82,17 @@ def _policy(budget: tuple[int, int], timing: str) -> Policy:
     )
 
 
-def _played(year: Simulation, policy: Policy, lineup: Lineup) -> tuple[np.ndarray, np.ndarray]:
+def _played(
+    year: Simulation, policy: Policy, deployment: Deployment
+) -> tuple[np.ndarray, np.ndarray]:
     """The value and the net value of each softly declined payment."""
     parts = []
     for month in COMPARED_MONTHS:
-        arena = Arena(year.before(month), policy)
-        played = arena.play(lineup)
-        parts.append(np.array([played.value, played.net])[:, arena.failed["cause"] < Cause.EXPIRED])
+        backtest = Backtest(year.before(month), policy)
+        played = backtest.play(deployment)
+        parts.append(
+            np.array([played.value, played.net])[:, backtest.failed["cause"] < Cause.EXPIRED]
+        )
     value, net = np.concatenate(parts, axis=1)
     return value, net
 

@@ -7,7 +7,7 @@ from collections import Counter
 
 import click
 
-from serving.desk import calm_the_collector
+from recoup.serving.decision_service import calm_the_collector
 from tests.execution.simulation import Simulation
 
 

@@ -14,15 +14,16 @@ from itertools import product
 import numpy as np
 
 from benchmarks.timing_peers import Recipe, best_static
-from pipelines.simulation.merchant import Merchant
-from pipelines.simulation.play import Arena, Played
-from pipelines.simulation.simulate import simulate
-from pipelines.simulation.worlds import WORLDS
-from policy_gate.history import History, Kind
-from policy_gate.kernel import Array
-from policy_gate.policy_file import parse_policy
-from timing.lineup import Lineup
-from training.fitting import FitOptions, fit_model
+from recoup.numeric.arrays import Array
+from recoup.policy_gate.history import FactKind, History
+from recoup.policy_gate.log_history import history_of
+from recoup.policy_gate.policy_file import parse_policy
+from recoup.scheduling.deployment import Deployment
+from recoup.simulation.backtest import Backtest, BacktestResult
+from recoup.simulation.merchant import Merchant
+from recoup.simulation.simulate import simulate
+from recoup.simulation.worlds import WORLDS
+from recoup.training.fitting import FitOptions, fit_model
 
 BUDGETS = {"4/28": (4, 28), "8/14": (8, 14)}
 LOGS = {"explored": 1.0, "fixed": 0.0}
@@ -31,37 +32,40 @@ LOGS = {"explored": 1.0, "fixed": 0.0}
 def some_customers(history: History, failed_payments: int, seed: int) -> Array:
     """Marks customers who between them have about that many failed payments; 0 marks all."""
     facts = history.facts
-    failed = len(np.unique(facts["payment"][facts["kind"] == Kind.FAILED]))
+    failed = len(np.unique(facts["payment"][facts["kind"] == FactKind.FAILED]))
     draws = np.random.default_rng(seed).random(facts["customer"].max() + 1)
     return draws < (failed_payments or failed) / failed
 
 
 def contest(
     world: str, budget: str, log: str, seed: int, args: argparse.Namespace
-) -> Iterator[tuple[str, Played]]:
+) -> Iterator[tuple[str, BacktestResult]]:
     retries, days = BUDGETS[budget]
-    terms = f"schedule.max_retries = {retries}\nschedule.window_days = {days}"
-    policy = parse_policy(f'version = "benchmark"\nexploration.share = 0\n{terms}')
+    effective = f"schedule.max_retries = {retries}\nschedule.window_days = {days}"
+    policy = parse_policy(f'version = "benchmark"\nexploration.share = 0\n{effective}')
     merchant = Merchant(retries, days, explored=LOGS[log])
     simulation = simulate(args.customers, seed=seed, world=world, merchant=merchant)
-    arena, history = Arena(simulation, policy), simulation.log.history(policy)
+    backtest, history = Backtest(simulation, policy), history_of(simulation.log, policy)
     # The schedule is tuned on an earlier month, so that it cannot fit the scored payments' luck.
-    yield "static", arena.play(best_static(Arena(simulation.before(10), policy), retries, days))
-    yield "fixed", arena.play(Merchant(retries, days))
-    yield "rules", arena.play(Lineup())
+    yield (
+        "static",
+        backtest.play(best_static(Backtest(simulation.before(10), policy), retries, days)),
+    )
+    yield "fixed", backtest.play(Merchant(retries, days))
+    yield "rules", backtest.play(Deployment())
     if not args.no_recipe:
         recipe = Recipe(history, policy, some_customers(history, 0, seed))
         for name, recipe.paced in (("recipe", False), ("paced recipe", True)):
-            yield name, arena.play(Lineup(recipe))
+            yield name, backtest.play(Deployment(recipe))
     for size in args.sizes:
         options = FitOptions(customers=some_customers(history, size, seed))
         yield (
             f"model, {size or 'all'}",
-            arena.play(Lineup(fit_model(history, policy, options).model)),
+            backtest.play(Deployment(fit_model(history, policy, options).model)),
         )
 
 
-def row(results: dict[str, list[Played]]) -> dict[str, str]:
+def row(results: dict[str, list[BacktestResult]]) -> dict[str, str]:
     """The last model's recovery and retries follow the lifts."""
     static, model = results["static"], list(results.values())[-1]
     lifts = {

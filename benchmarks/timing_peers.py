@@ -5,16 +5,16 @@ from collections.abc import Sequence
 import numpy as np
 import xgboost as xgb
 
-from features.observations import APPROVED, observe
-from features.retry import FEATURES, retry_features
-from pipelines.simulation.merchant import Merchant
-from pipelines.simulation.play import Arena
-from policy_gate.gate import Permit
-from policy_gate.history import History
-from policy_gate.kernel import Array
-from policy_gate.policy import Policy
-from policy_gate.times import HOUR
-from timing.plans import Plan
+from recoup.domain.times import HOUR
+from recoup.features.observations import APPROVED, observe
+from recoup.features.retry import FEATURES, retry_features
+from recoup.model.interface import Plan
+from recoup.numeric.arrays import Array
+from recoup.policy_gate.gate import Permit
+from recoup.policy_gate.history import History
+from recoup.policy_gate.policy import Policy
+from recoup.simulation.backtest import Backtest
+from recoup.simulation.merchant import Merchant
 
 _RECIPE = (
     *("amount_usd", "declines", "last_answer", "hours_since_decline", "days_past_due"),
@@ -23,11 +23,11 @@ _RECIPE = (
 _TRAITS = ("country", "funding", "issuer")
 
 
-def best_static(arena: Arena, retries: int, window_days: int) -> Merchant:
+def best_static(backtest: Backtest, retries: int, window_days: int) -> Merchant:
     """Tuned by trial against the truth, which no merchant can do."""
 
     def net(days: set[float]) -> float:
-        return arena.play(Merchant(retries, window_days, tuple(sorted(days)))).net_points
+        return backtest.play(Merchant(retries, window_days, tuple(sorted(days)))).net_points
 
     even = {float(round(window_days * (k + 1) / retries)) for k in range(retries)}
     earlier, days = max(
@@ -64,13 +64,13 @@ class Recipe:
     def plan(self, permits: Sequence[Permit], explain: Sequence[bool]) -> list[Plan | str]:
         history, slots = permits[0].history, [self._slots(permit) for permit in permits]
         observed, sizes = observe(history), [len(times) for times in slots]
-        failures = observed.row_of[[permit.standing.decline for permit in permits]]
+        failures = observed.row_of[[permit.state.decline for permit in permits]]
         questions = observed.questions(np.repeat(failures, sizes))
         table = self._table(history, observed.rows, questions, np.concatenate(slots))
-        chances = np.split(self._booster.inplace_predict(table), np.cumsum(sizes)[:-1])
+        probabilities = np.split(self._booster.inplace_predict(table), np.cumsum(sizes)[:-1])
         return [
             Plan([int(times[own.argmax()])], [own.max()], {})
-            for times, own in zip(slots, chances, strict=True)
+            for times, own in zip(slots, probabilities, strict=True)
         ]
 
     def _slots(self, permit: Permit) -> Array:

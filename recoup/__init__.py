@@ -12,70 +12,69 @@ from recoup.settings import turn_off_telemetry
 turn_off_telemetry()
 
 if TYPE_CHECKING:
-    from ledger.timeline import Timeline as Timeline
-    from pipelines.audit import Audit as Audit
-    from pipelines.audit import PolicyDiff as PolicyDiff
-    from pipelines.audit import audit as audit
-    from pipelines.audit import diff_policies as diff_policies
-    from pipelines.comparison.promotion import Promotion as Promotion
-    from pipelines.comparison.promotion import Rollback as Rollback
-    from pipelines.comparison.promotion import WorseVersionError as WorseVersionError
-    from pipelines.dataset.build import dataset_of as dataset_of
-    from pipelines.log import Log as Log
-    from pipelines.reading import ReadOptions as ReadOptions
-    from pipelines.reading import read_log as read_log
-    from pipelines.report import Report as Report
-    from pipelines.train import Trained as Trained
-    from pipelines.validation import check_log as check_log
-    from policy_gate.decision import Decision as Decision
-    from policy_gate.decision import Request as Request
-    from policy_gate.errors import ConflictError as ConflictError
-    from policy_gate.errors import InvalidInputError as InvalidInputError
-    from policy_gate.errors import LedgerUnavailableError as LedgerUnavailableError
-    from policy_gate.errors import NotFoundError as NotFoundError
-    from policy_gate.errors import RecoupError as RecoupError
-    from policy_gate.policy import Policy as Policy
-    from policy_gate.policy_file import load_policy as load_policy
-    from policy_gate.records import Attempt as Attempt
-    from policy_gate.records import Event as Event
-    from recoup.client import Recoup as Recoup
-    from recoup.modelling import Models as Models
-    from recoup.modelling import simulate as simulate
-    from recoup.reporting import Experiments as Experiments
-    from recoup.reporting import report as report
-    from serving.messages import Confirmation as Confirmation
-    from serving.messages import Receipt as Receipt
-    from timing.arms import Experiment as Experiment
-    from training.comparison.results import Comparison as Comparison
-    from training.experiments.results import Result as Result
-    from training.registry import Change as Change
-    from training.registry import RegistryUnavailableError as RegistryUnavailableError
-    from training.registry import Version as Version
+    from recoup.api.client import Recoup as Recoup
+    from recoup.api.experiments import Experiments as Experiments
+    from recoup.api.experiments import report as report
+    from recoup.api.models import Models as Models
+    from recoup.api.models import simulate as simulate
+    from recoup.domain.decisions import Confirmation as Confirmation
+    from recoup.domain.decisions import Decision as Decision
+    from recoup.domain.decisions import Receipt as Receipt
+    from recoup.domain.decisions import Request as Request
+    from recoup.domain.errors import ConflictError as ConflictError
+    from recoup.domain.errors import InvalidInputError as InvalidInputError
+    from recoup.domain.errors import LedgerUnavailableError as LedgerUnavailableError
+    from recoup.domain.errors import NotFoundError as NotFoundError
+    from recoup.domain.errors import RecoupError as RecoupError
+    from recoup.domain.log import Log as Log
+    from recoup.domain.records import Attempt as Attempt
+    from recoup.domain.records import Event as Event
+    from recoup.evaluation.comparison.results import Comparison as Comparison
+    from recoup.evaluation.experiments.results import Result as Result
+    from recoup.evaluation.promotion import Promotion as Promotion
+    from recoup.evaluation.promotion import Rollback as Rollback
+    from recoup.evaluation.promotion import WorseVersionError as WorseVersionError
+    from recoup.ledger.timeline import Timeline as Timeline
+    from recoup.pipelines.audit import Audit as Audit
+    from recoup.pipelines.audit import PolicyDiff as PolicyDiff
+    from recoup.pipelines.audit import audit as audit
+    from recoup.pipelines.audit import diff_policies as diff_policies
+    from recoup.pipelines.dataset import dataset_of as dataset_of
+    from recoup.pipelines.ingest import ReadOptions as ReadOptions
+    from recoup.pipelines.ingest import read_log as read_log
+    from recoup.pipelines.train import Trained as Trained
+    from recoup.pipelines.validation import check_log as check_log
+    from recoup.policy_gate.policy import Policy as Policy
+    from recoup.policy_gate.policy_file import load_policy as load_policy
+    from recoup.reporting.report import Report as Report
+    from recoup.scheduling.arms import Experiment as Experiment
+    from recoup.training.registry import Change as Change
+    from recoup.training.registry import RegistryUnavailableError as RegistryUnavailableError
+    from recoup.training.registry import Version as Version
 
 _NAMES = {
-    "ledger.timeline": "Timeline",
-    "pipelines.audit": "Audit PolicyDiff audit diff_policies",
-    "pipelines.comparison.promotion": "Promotion Rollback WorseVersionError",
-    "pipelines.dataset.build": "dataset_of",
-    "pipelines.log": "Log",
-    "pipelines.reading": "ReadOptions read_log",
-    "pipelines.report": "Report",
-    "pipelines.train": "Trained",
-    "pipelines.validation": "check_log",
-    "policy_gate.decision": "Decision Request",
-    "policy_gate.errors": (
+    "api.client": "Recoup",
+    "api.experiments": "Experiments report",
+    "api.models": "Models simulate",
+    "domain.decisions": "Confirmation Decision Receipt Request",
+    "domain.errors": (
         "ConflictError InvalidInputError LedgerUnavailableError NotFoundError RecoupError"
     ),
+    "domain.log": "Log",
+    "domain.records": "Attempt Event",
+    "evaluation.comparison.results": "Comparison",
+    "evaluation.experiments.results": "Result",
+    "evaluation.promotion": "Promotion Rollback WorseVersionError",
+    "ledger.timeline": "Timeline",
+    "pipelines.audit": "Audit PolicyDiff audit diff_policies",
+    "pipelines.dataset": "dataset_of",
+    "pipelines.ingest": "ReadOptions read_log",
+    "pipelines.train": "Trained",
+    "pipelines.validation": "check_log",
     "policy_gate.policy": "Policy",
     "policy_gate.policy_file": "load_policy",
-    "policy_gate.records": "Attempt Event",
-    "recoup.client": "Recoup",
-    "recoup.modelling": "Models simulate",
-    "recoup.reporting": "Experiments report",
-    "serving.messages": "Confirmation Receipt",
-    "timing.arms": "Experiment",
-    "training.comparison.results": "Comparison",
-    "training.experiments.results": "Result",
+    "reporting.report": "Report",
+    "scheduling.arms": "Experiment",
     "training.registry": "Change RegistryUnavailableError Version",
 }
 _HOMES = {name: module for module, names in _NAMES.items() for name in names.split()}
@@ -84,7 +83,7 @@ _HOMES = {name: module for module, names in _NAMES.items() for name in names.spl
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module 'recoup' has no attribute {name!r}")
-    return getattr(import_module(_HOMES[name]), name)
+    return getattr(import_module(f"recoup.{_HOMES[name]}"), name)
 
 
 def __dir__() -> list[str]:

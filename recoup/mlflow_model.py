@@ -13,10 +13,10 @@ import msgspec
 import pandas as pd
 from mlflow.pyfunc.model import PythonModel, PythonModelContext
 
-from policy_gate.decision import Request
-from policy_gate.errors import InvalidInputError
-from policy_gate.policy_file import load_policy, parse_policy
-from serving.messages import request_or_error
+from recoup.domain.decisions import Request
+from recoup.domain.errors import InvalidInputError
+from recoup.domain.validation import request_or_error
+from recoup.policy_gate.policy_file import load_policy, parse_policy
 
 
 class GatedModel(PythonModel):
@@ -26,10 +26,10 @@ class GatedModel(PythonModel):
     _skip_type_hint_validation = True
 
     def load_context(self, context: PythonModelContext) -> None:
-        from ledger.database import Ledger
-        from serving.desk import Desk
-        from timing.lineup import Lineup
-        from timing.model import Model
+        from recoup.ledger.database import Ledger
+        from recoup.model import Model
+        from recoup.scheduling.deployment import Deployment
+        from recoup.serving.decision_service import DecisionService
 
         text = Path(context.artifacts["policy"]).read_text("utf-8")
         policy = parse_policy(text) if text else load_policy()
@@ -37,12 +37,14 @@ class GatedModel(PythonModel):
         # An empty ledger of its own lets it take the very path that the service does.
         folder = tempfile.TemporaryDirectory()
         weakref.finalize(self, folder.cleanup)
-        self._desk = Desk(Ledger(f"sqlite:///{folder.name}/ledger.db"), policy, Lineup(model))
+        self._service = DecisionService(
+            Ledger(f"sqlite:///{folder.name}/ledger.db"), policy, Deployment(model)
+        )
 
     def predict(self, context, model_input, params=None):  # type: ignore[no-untyped-def]
         """For each request, given as a mapping or as JSON text, a decision or an `error`."""
         requests = [request_or_error(_raw(one), dry_run=True) for one in _items(model_input)]
-        return [_plain_answer(answer) for answer in self._desk.decide_many(requests)]
+        return [_plain_answer(answer) for answer in self._service.decide_many(requests)]
 
 
 def _items(given: Any) -> list[Any]:

@@ -5,28 +5,28 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from recoup.serving.bento import build_service
 from recoup.settings import Settings
-from serving.service import build_service
 
 if TYPE_CHECKING:
-    from serving.runtime import ServiceConfig
+    from recoup.serving.runtime import ServiceConfig
 
 _WORKERS = int(os.environ.get("RECOUP_WORKERS", "1"))
 
 
 def _configure(bundled: Path | None = None) -> "ServiceConfig":
     """The environment outranks what is `bundled`."""
-    from recoup.execution import webhooks
-    from recoup.wiring import fixed_lineup, lineup_source, policy_in_force
-    from serving.runtime import ServiceConfig
+    from recoup.serving.provider_setup import webhooks
+    from recoup.serving.runtime import ServiceConfig
+    from recoup.serving.setup import deployment_source, fixed_deployment, policy_in_force
 
     settings, policy_file = Settings.load(), os.environ.get("RECOUP_POLICY") or None
-    refresh = lineup_source(settings)
+    refresh = deployment_source(settings)
     if bundled:
         policy_file = policy_file or next(map(str, bundled.glob("policy.toml")), None)
         model = next(bundled.glob("model-*"), None)
         if model and not os.environ.get("MLFLOW_TRACKING_URI"):
-            refresh = fixed_lineup(model, model.name.removeprefix("model-"))
+            refresh = fixed_deployment(model, model.name.removeprefix("model-"))
     return ServiceConfig(
         settings.database_url, policy_in_force(policy_file), settings.api_keys(), refresh, webhooks
     )

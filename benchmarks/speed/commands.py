@@ -8,7 +8,7 @@ from itertools import islice
 import recoup
 from benchmarks.speed.bench import seconds_of, show
 from benchmarks.speed.traffic import new_requests
-from serving.launch import running
+from recoup.serving.launch import running
 
 SMALL, LARGE = 20_000, 1_000_000
 

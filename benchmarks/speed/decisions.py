@@ -7,7 +7,7 @@ from benchmarks.speed import peers
 from benchmarks.speed.bench import seconds_of, show
 from benchmarks.speed.load import load
 from benchmarks.speed.traffic import batches, new_requests, singles
-from serving.launch import running
+from recoup.serving.launch import running
 
 CONNECTIONS = 16
 _PEERS = {

@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 from benchmarks.speed.bench import show
 from benchmarks.speed.decisions import CONNECTIONS
 from benchmarks.speed.load import load
-from serving.launch import running
+from recoup.serving.launch import running
 from tests.execution.shop import Shop
 from tests.support.records import hours_of
 
@@ -23,7 +23,7 @@ def run(bench):
 def _webhooks(bench, name, count):
     variables, prefix = bench.new_ledger("webhooks"), _PREFIXES[name]
     with Shop(variables["RECOUP_DATABASE_URL"]) as shop:
-        shop.desk.hours, fake = hours_of(datetime.now(UTC)) - 1, shop.fake_of(prefix)
+        shop.service.hours, fake = hours_of(datetime.now(UTC)) - 1, shop.fake_of(prefix)
         for number in range(count):
             shop.bill(f"{prefix}{number}", token=f"pm_{number}", customer=f"cus_{number}")
         calls = [fake.signed(webhook) for webhook in fake.webhooks]
@@ -44,11 +44,11 @@ def _webhooks(bench, name, count):
 def _worker(bench, name, count):
     variables = bench.new_ledger("worker")
     with Shop(variables["RECOUP_DATABASE_URL"]) as shop:
-        shop.desk.hours = hours_of(datetime.now(UTC)) - 3
+        shop.service.hours = hours_of(datetime.now(UTC)) - 3
         shop.all_due(_PREFIXES[name], count)
         # The shop decided under a policy of its own.
         policy = bench.folder / "worker.toml"
-        policy.write_text(shop.desk.policy.text)
+        policy.write_text(shop.service.policy.text)
         words = ("worker", "--once", "--policy", policy)
         seconds = bench.recoup(*words, **variables | shop.environment()).seconds
         if (charged := len(shop.bank.by_recoup())) != count:

@@ -15,7 +15,7 @@ import pandas as pd
 import psutil
 
 from benchmarks.speed.peer_services import COLUMNS, FEATURES, slots
-from serving.launch import free_port
+from recoup.serving.launch import free_port
 
 
 def save_model(folder):

@@ -12,7 +12,7 @@ from benchmarks.speed.bench import show
 from benchmarks.speed.decisions import measure
 from benchmarks.speed.load import load
 from benchmarks.speed.traffic import batches, new_requests
-from serving.launch import running
+from recoup.serving.launch import running
 from tests.support.mlflow_server import mlflow_server
 from tests.support.postgres import private_postgres
 

@@ -16,8 +16,8 @@ def breaches(entries, ended):
     found = []
     for entry in entries:
         if entry.by_recoup:
-            tries = [one for one in payments[entry.payment] if one.place < entry.place]
-            on_card = [one for one in cards[entry.token] if one.place < entry.place]
+            tries = [one for one in payments[entry.payment] if one.index < entry.index]
+            on_card = [one for one in cards[entry.token] if one.index < entry.index]
             broken = [*_of_payment(entry, tries, ended), *_of_card(entry, on_card)]
             found += [(rule, entry.payment) for rule in broken]
     return found
@@ -26,7 +26,7 @@ def breaches(entries, ended):
 def _of_payment(entry, earlier, ended):
     if any(one.code is None for one in earlier):
         yield "charged after it was paid"
-    if entry.payment in ended and ended[entry.payment] <= entry.place:
+    if entry.payment in ended and ended[entry.payment] <= entry.index:
         yield "charged after it was ended"
     if (entry.amount, entry.currency) != (earlier[0].amount, earlier[0].currency):
         yield "another amount"
@@ -40,12 +40,12 @@ def _of_payment(entry, earlier, ended):
 
 def _of_card(entry, earlier):
     """Recoup answers for its own charges, and for others' once it has been told of them."""
-    told = [one for one in earlier if one.told is not None and one.told <= entry.place]
+    told = [one for one in earlier if one.told is not None and one.told <= entry.index]
     # A later success on the card lifts its block.
-    worked_at = max((one.place for one in earlier if one.code is None), default=-1)
+    worked_at = max((one.index for one in earlier if one.code is None), default=-1)
     for one in earlier:
         is_known = one in told or one.payment == entry.payment
-        if one.code == NEVER_RETRY and one.place > worked_at and is_known:
+        if one.code == NEVER_RETRY and one.index > worked_at and is_known:
             yield "charged a blocked card"
     declines = [one for one in earlier if one.code and (one.by_recoup or one in told)]
     for seconds, most in LIMITS[entry.network]:

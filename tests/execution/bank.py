@@ -19,7 +19,7 @@ class Entry:
     at: int
     code: str | None
     by_recoup: bool
-    place: int
+    index: int
     told: int | None = None
 
 
@@ -37,9 +37,9 @@ class Bank:
         with self.lock:
             reference, code = f"{prefix}{next(self.numbers):09d}", self.answer(payment, token)
             network = "mastercard" if "mc" in token else "visa"
-            money, place = (amount, currency.upper()), len(self.entries)
+            money, index = (amount, currency.upper()), len(self.entries)
             entry = Entry(
-                reference, payment, token, network, *money, self.clock(), code, by_recoup, place
+                reference, payment, token, network, *money, self.clock(), code, by_recoup, index
             )
             self.entries.append(entry)
             return entry

@@ -4,7 +4,7 @@ from contextlib import closing
 
 import pytest
 
-from ledger.database import Ledger
+from recoup.ledger.database import Ledger
 from tests.execution.shop import Shop
 
 

@@ -3,8 +3,8 @@
 import sys
 from contextlib import contextmanager
 
-from ledger.database import Ledger
-from serving.desk import Desk
+from recoup.ledger.database import Ledger
+from recoup.serving.decision_service import DecisionService
 
 
 class Crash(BaseException):
@@ -28,17 +28,19 @@ class Fragile(Ledger):
         self._watch(step, "after commit")
 
 
-def fragile_desk(shop, watch):
-    desk = Desk(Fragile(shop.url, watch), shop.desk.policy, None, shop.desk.clock)
-    shop.callback(desk.ledger.close)
-    return desk
+def fragile_service(shop, watch):
+    service = DecisionService(
+        Fragile(shop.url, watch), shop.service.policy, None, shop.service.clock
+    )
+    shop.callback(service.ledger.close)
+    return service
 
 
 def _step():
     """The worker's or the webhooks' function that is writing, and what it writes through."""
     frame, through = sys._getframe(3), ""
     while frame and not frame.f_globals["__name__"].startswith(
-        ("serving.worker", "serving.webhooks")
+        ("recoup.serving.worker", "recoup.serving.webhooks")
     ):
         frame, through = frame.f_back, frame.f_code.co_name
     return f"{frame.f_code.co_name} {through}".strip() if frame else "other"

@@ -6,7 +6,7 @@ from urllib.parse import urlsplit
 import httpx
 import stripe
 
-from serving.worker.stripe_sender import StripeSender
+from recoup.providers.stripe.charging import StripeSender
 from tests.execution import fake_stripe
 from tests.execution.wires import SilenceError
 

@@ -4,16 +4,17 @@ from contextlib import ExitStack
 from datetime import UTC, datetime
 from functools import partial
 
-from ledger.execution import inbox
-from policy_gate.records import Attempt
-from policy_gate.times import SECOND
-from serving.webhooks import Processor, Webhooks
-from serving.webhooks.adyen_intake import AdyenIntake
-from serving.webhooks.stripe_intake import StripeIntake, invoice_of_intent
-from serving.worker import Worker
-from serving.worker.adyen_sender import AdyenSender
-from serving.worker.billing_sender import BillingSender
-from serving.worker.stripe_sender import StripeSender, stripe_client
+from recoup.domain.records import Attempt
+from recoup.domain.times import SECOND
+from recoup.ledger import inbox
+from recoup.providers.adyen.charging import AdyenSender
+from recoup.providers.adyen.verification import AdyenIntake
+from recoup.providers.billing.charging import BillingSender
+from recoup.providers.stripe.charging import StripeSender, stripe_client
+from recoup.providers.stripe.verification import StripeIntake, invoice_of_intent
+from recoup.serving.webhooks.endpoints import Webhooks
+from recoup.serving.webhooks.processing import WebhookProcessor
+from recoup.serving.worker.worker import Worker
 from tests.execution import fake_adyen, fake_billing, fake_stripe
 from tests.execution.bank import Bank
 from tests.execution.wires import served
@@ -46,9 +47,9 @@ def report_of(entry, customer):
     )
 
 
-def hand_in(desk, provider, call, intakes=INTAKES):
+def hand_in(service, provider, call, intakes=INTAKES):
     """A webhook, as the service takes it."""
-    door = Webhooks(desk, intakes, Processor(desk))
+    door = Webhooks(service, intakes, WebhookProcessor(service))
     door.store(door.verified(provider, call))
 
 
@@ -59,9 +60,9 @@ def kind_of(payment):
 class Shop(ExitStack):
     def __init__(self, url, policy="", bank=Bank):
         super().__init__()
-        self.url, self.desk = url, Billing(url, policy)
-        self.callback(self.desk.ledger.close)
-        self.bank = bank(lambda: self.desk.clock() // SECOND)
+        self.url, self.service = url, Billing(url, policy)
+        self.callback(self.service.ledger.close)
+        self.bank = bank(lambda: self.service.clock() // SECOND)
         self.stripe, self.adyen = fake_stripe.FakeStripe(self.bank), fake_adyen.FakeAdyen(self.bank)
         self.billing = fake_billing.FakeBilling(self.bank)
         self.fakes = {fake.name: fake for fake in (self.stripe, self.adyen, self.billing)}
@@ -91,13 +92,13 @@ class Shop(ExitStack):
             "RECOUP_BILLING_SECRET": fake_billing.SECRET,
         }
 
-    def processor(self, desk=None, looks_up=True, **options):
+    def processor(self, service=None, looks_up=True, **options):
         invoice_of = partial(invoice_of_intent, self.client) if looks_up else None
-        return Processor(desk or self.desk, invoice_of, **options)
+        return WebhookProcessor(service or self.service, invoice_of, **options)
 
-    def worker(self, desk=None, at_once=4, senders=None):
-        catch_up = partial(self.processor(desk).catch_up, fully=True)
-        worker = Worker(desk or self.desk, senders or self.senders, at_once, catch_up)
+    def worker(self, service=None, at_once=4, senders=None):
+        catch_up = partial(self.processor(service).catch_up, fully=True)
+        worker = Worker(service or self.service, senders or self.senders, at_once, catch_up)
         self.callback(worker.close)
         return worker
 
@@ -112,27 +113,27 @@ class Shop(ExitStack):
     def due(self, payment, **fields):
         """A payment that has failed once, at the time of its retry."""
         report = report_of(self.bill(payment, **fields), fields.get("customer", "cus_1"))
-        decision = self.desk.ask(report, payment_id=payment)
-        self.desk.wait_for(decision)
+        decision = self.service.ask(report, payment_id=payment)
+        self.service.wait_for(decision)
         return decision
 
     def all_due(self, prefix, count):
         """That many payments on cards of their own, all due now."""
         mark = "pm_" if kind_of(prefix) == "stripe" else f"T{prefix}"
         bills = [self.bill(f"{prefix}{k}", token=f"{mark}{k}") for k in range(count)]
-        self.desk.hours += 2
+        self.service.hours += 2
         for entry in bills:
             report = report_of(entry, f"cus_{entry.token}")
-            self.desk.ask(report, payment_id=entry.payment, proposed_at=at(self.desk.hours))
+            self.service.ask(report, payment_id=entry.payment, proposed_at=at(self.service.hours))
         return [entry.payment for entry in bills]
 
     def work(self, after_hours=0):
-        self.desk.hours += after_hours
+        self.service.hours += after_hours
         return self.worker().work()
 
     def receive(self, fake, *webhooks):
         for webhook in webhooks:
-            hand_in(self.desk, fake.name, fake.call(webhook))
+            hand_in(self.service, fake.name, fake.call(webhook))
 
     def deliver(self, **options):
         for fake in (self.stripe, self.adyen):
@@ -141,14 +142,14 @@ class Shop(ExitStack):
         self.processor(**options).catch_up()
 
     def unprocessed(self):
-        with self.desk.ledger.reading() as connection:
+        with self.service.ledger.reading() as connection:
             return inbox.unprocessed(connection)
 
     def statuses(self, payment):
-        return [attempt.status for attempt in self.desk.timeline(payment).attempts]
+        return [attempt.status for attempt in self.service.timeline(payment).attempts]
 
     def incidents(self, payment):
-        return [incident.kind for incident in self.desk.timeline(payment).incidents]
+        return [incident.kind for incident in self.service.timeline(payment).incidents]
 
     def record(self, payment):
-        return self.desk.timeline(payment).charges[-1]
+        return self.service.timeline(payment).charges[-1]

@@ -6,14 +6,13 @@ from collections import Counter, defaultdict
 from functools import partial
 from itertools import count
 
-from ledger import lookups
-from ledger.execution import charge_records
-from policy_gate.decision import Request
-from serving import upkeep
-from serving.messages import News
-from serving.worker import Worker
+from recoup.domain.decisions import FactBatch, Request
+from recoup.ledger import lookups
+from recoup.ledger.charge_records import charge_records
+from recoup.serving import admin
+from recoup.serving.worker.worker import Worker
 from tests.execution import auditor, world
-from tests.execution.crashes import Crash, fragile_desk
+from tests.execution.crashes import Crash, fragile_service
 from tests.execution.in_memory import connect_in_memory
 from tests.execution.shop import Shop, hand_in, kind_of, report_of
 from tests.support.records import event
@@ -26,7 +25,7 @@ _AFTERMATH_HOURS = 19 * 24
 class Simulation(Shop):
     def __init__(self, url, seed, policy="", over_http=True, crashes=0.02, at_once=8):
         super().__init__(url, policy + world.POLICY, world.LuckyBank)
-        self.dice, self.crashes, self.at_once = random.Random(seed), crashes, at_once
+        self.random, self.crashes, self.at_once = random.Random(seed), crashes, at_once
         self.bank.luck = world.Luck(seed)
         self.agenda, self.order, self.counts = [], count(), Counter()
         self.ended, self.entries, self.busy = {}, {}, set()
@@ -35,28 +34,28 @@ class Simulation(Shop):
             fake.fault = partial(self._fault, fake.name)
         if not over_http:
             connect_in_memory(self)
-        self.desks = [fragile_desk(self, partial(self._watch, who)) for who in range(3)]
-        self.processors = [self.processor(desk) for desk in self.desks]
+        self.desks = [fragile_service(self, partial(self._watch, who)) for who in range(3)]
+        self.processors = [self.processor(service) for service in self.desks]
         self.workers = [self._new_worker(who) for who in range(2)]
 
     def run(self, payments, hours, step, progress=lambda share: None):
-        for payment in world.payments_of(self.dice, payments, hours):
+        for payment in world.payments_of(self.random, payments, hours):
             self._plan(payment.at, self._bill, payment)
         self._plan(hours / 2, self._outage, "processor_down")
         self._plan(hours / 2 + 48, self._outage, "processor_up")
-        while self.desk.hours < hours + _AFTERMATH_HOURS or self.agenda:
-            self.desk.hours += step
+        while self.service.hours < hours + _AFTERMATH_HOURS or self.agenda:
+            self.service.hours += step
             self._news()
-            for who in self.dice.sample(range(3), 3):
+            for who in self.random.sample(range(3), 3):
                 self._turn(who)
             self._post_webhooks()
             self._person()
-            progress(self.desk.hours / (hours + _AFTERMATH_HOURS))
+            progress(self.service.hours / (hours + _AFTERMATH_HOURS))
         self.processor().catch_up(fully=True)
 
     def findings(self):
-        attempts, _ = stored_facts(self.desk)
-        with self.desk.ledger.reading() as connection:
+        attempts, _ = stored_facts(self.service)
+        with self.service.ledger.reading() as connection:
             incidents = [(one.kind, one.payment_id) for one in lookups.incidents(connection)]
             records = charge_records(connection)
         self.counts.update(f"settled by {one.settled_by}" for one in records)
@@ -81,20 +80,23 @@ class Simulation(Shop):
         heapq.heappush(self.agenda, (hours, next(self.order), action, arguments))
 
     def _late(self):
-        return self.desk.hours + self.dice.choices([0, 6, 72], [80, 15, 5])[0] * self.dice.random()
+        return (
+            self.service.hours
+            + self.random.choices([0, 6, 72], [80, 15, 5])[0] * self.random.random()
+        )
 
     def _fault(self, name, key):
-        dice = self.bank.luck.dice(key)
-        fault = dice.choice(world.FAULTS[name]) if dice.random() < 0.12 else None
+        random = self.bank.luck.random(key)
+        fault = random.choice(world.FAULTS[name]) if random.random() < 0.12 else None
         self.counts[f"call {fault or 'unharmed'}"] += 1
         return fault
 
     def _watch(self, who, step, moment):
         """Between any two transactions another process may run, and at any commit this may die."""
         is_between = moment != "before commit" and not step.startswith("store")
-        if is_between and self.dice.random() < self.crashes:
-            self._turn(self.dice.randrange(3))
-        if moment != "begin" and self.dice.random() < self.crashes:
+        if is_between and self.random.random() < self.crashes:
+            self._turn(self.random.randrange(3))
+        if moment != "begin" and self.random.random() < self.crashes:
             self.counts[f"crash in {step}, {moment}"] += 1
             raise Crash
 
@@ -125,10 +127,10 @@ class Simulation(Shop):
 
     def _news(self):
         self.jobs, self.told, self.over = [], [], []
-        while self.agenda and self.agenda[0][0] <= self.desk.hours:
+        while self.agenda and self.agenda[0][0] <= self.service.hours:
             _, _, action, arguments = heapq.heappop(self.agenda)
             action(*arguments)
-        errors = [one for one in self.desk.handle(self.jobs) if isinstance(one, Exception)]
+        errors = [one for one in self.service.handle(self.jobs) if isinstance(one, Exception)]
         assert not errors, errors
         for entry in self.told:
             self._tell(entry)
@@ -139,14 +141,14 @@ class Simulation(Shop):
         entry.told = len(self.bank.entries) if entry.told is None else entry.told
 
     def _bill(self, payment):
-        code = self.dice.choices(["51", "05", "43"], [80, 15, 5])[0]
+        code = self.random.choices(["51", "05", "43"], [80, 15, 5])[0]
         currency = (
             payment.currency.lower() if kind_of(payment.name) == "stripe" else payment.currency
         )
         entry = self.bill(
             payment.name, code, payment.token, f"cus_{payment.token}", currency=currency
         )
-        for _ in range(self.dice.choice([1, 1, 1, 2])):
+        for _ in range(self.random.choice([1, 1, 1, 2])):
             self._plan(self._late(), self._ask, entry)
         if payment.ended_at:
             self._plan(payment.ended_at, self._end, payment.name)
@@ -158,16 +160,18 @@ class Simulation(Shop):
 
     def _end(self, payment):
         if payment not in self.stripe.invoices:
-            kind = self.dice.choice(["payment_paid", "payment_closed"])
-            self._plan(self._late(), self._report, event(self.desk.hours, kind, payment_id=payment))
+            kind = self.random.choice(["payment_paid", "payment_closed"])
+            self._plan(
+                self._late(), self._report, event(self.service.hours, kind, payment_id=payment)
+            )
         elif self.stripe.invoices[payment]["status"] == "open":
-            self.stripe.end_invoice(payment, self.dice.choice(["paid", "void"]))
+            self.stripe.end_invoice(payment, self.random.choice(["paid", "void"]))
 
     def _outage(self, kind):
-        self._report(event(self.desk.hours, kind, processor="acme"))
+        self._report(event(self.service.hours, kind, processor="acme"))
 
     def _report(self, news):
-        self.jobs.append(News(events=[news]))
+        self.jobs.append(FactBatch(events=[news]))
         self.over.append(news.payment_id)
 
     def _post_webhooks(self):
@@ -176,7 +180,7 @@ class Simulation(Shop):
             self.by_payment[entry.payment].append(entry)
         for fake in (self.stripe, self.adyen):
             for webhook in fake.webhooks:
-                for _ in range(self.dice.choices([1, 2, 3], [85, 10, 5])[0]):
+                for _ in range(self.random.choices([1, 2, 3], [85, 10, 5])[0]):
                     self._plan(self._late(), self._deliver, fake, webhook)
             fake.webhooks.clear()
         for fake in self.fakes.values():
@@ -194,9 +198,9 @@ class Simulation(Shop):
         return None
 
     def _person(self):
-        for decision in self.desk.whole_queue("overdue"):
+        for decision in self.service.list_queue("overdue"):
             entry = self.look_up(self.record(decision.payment_id).charge)
             status = "succeeded" if entry and not entry.code else "failed"
-            upkeep.resolve(
-                self.desk, decision.payment_id, status, "ada", None, entry and entry.code
+            admin.resolve(
+                self.service, decision.payment_id, status, "ada", None, entry and entry.code
             )

@@ -8,9 +8,9 @@ from datetime import UTC, datetime
 import pytest
 from click.testing import CliRunner
 
-from policy_gate.errors import InvalidInputError
 from recoup.cli import main
-from recoup.execution import check_webhook_settings, safe_url
+from recoup.domain.errors import InvalidInputError
+from recoup.serving.provider_setup import check_webhook_settings, safe_url
 from tests.support.records import hours_of
 
 CHECK = ["--payment", "bill_1", "--payment-method", "T1", "--json"]
@@ -52,7 +52,7 @@ def test_an_adyen_key_that_could_verify_nothing_is_refused(monkeypatch):
 
 
 def test_a_worker_that_is_told_to_stop_hears_out_its_calls(shop):
-    shop.desk.hours = hours_of(datetime.now(UTC)) - 6.01
+    shop.service.hours = hours_of(datetime.now(UTC)) - 6.01
     payments = [name for prefix in ("in_", "ady_", "bill_") for name in shop.all_due(prefix, 1)]
     command = [sys.executable, "-m", "recoup", "worker", "--json"]
 
@@ -70,7 +70,7 @@ def test_a_worker_that_is_told_to_stop_hears_out_its_calls(shop):
         finally:
             worker.kill()
     assert (worker.returncode, json.loads(output)) == (0, {"succeeded": 3, "left": 0})
-    assert [shop.desk.current(name).reason for name in payments] == ["paid"] * 3
+    assert [shop.service.current(name).reason for name in payments] == ["paid"] * 3
 
 
 def test_webhooks_that_wait_are_listed_with_the_cause(shop):

@@ -3,7 +3,7 @@
 import pytest
 from msgspec.structs import replace
 
-from serving import upkeep
+from recoup.serving import admin
 from tests.execution.shop import Shop
 from tests.execution.wires import TIMEOUT
 from tests.support.records import event, route_pair
@@ -69,8 +69,8 @@ def test_a_key_that_the_provider_knows_otherwise_is_an_incident_and_holds(shop, 
 @pytest.mark.parametrize("told", [{"amount_due_minor": 1500}, {"payment_method_id": "pm_2"}])
 def test_a_changed_charge_gets_another_key_and_only_it_is_sent(shop, told):
     first = shop.due("own_1")
-    second = shop.desk.ask(payment_id="own_1", **told)
-    shop.desk.wait_for(second)
+    second = shop.service.ask(payment_id="own_1", **told)
+    shop.service.wait_for(second)
     shop.work()
     assert [key for key, *_ in shop.stripe.posts] == [second.idempotency_key]
     assert second.idempotency_key != first.idempotency_key
@@ -86,9 +86,9 @@ def test_a_changed_route_is_a_new_key_under_one_internal_id_and_waits_for_the_ou
         shop.work()
         assert shop.work(48) == {} and not shop.billing.posts
         shop.deliver()
-        shop.desk.wait_for(shop.desk.current("own_1"))
+        shop.service.wait_for(shop.service.current("own_1"))
         assert shop.work() == {"succeeded": 1}
-        first, second = (record.charge for record in shop.desk.timeline("own_1").charges)
+        first, second = (record.charge for record in shop.service.timeline("own_1").charges)
         assert (second.route.kind, second.route.processor) == ("approval", "adyen")
         assert second.route.internal_attempt_id == first.route.internal_attempt_id
         assert second.idempotency_key != first.idempotency_key
@@ -102,7 +102,7 @@ def test_a_call_with_no_answer_is_replayed_under_its_key(shop, payment, fault):
     decision, fake = shop.due(payment), shop.fake_of(payment)
     fake.faults.append(fault)
     assert shop.work() == {"unknown": 1}
-    assert shop.desk.ask(payment_id=payment).reason == "outcome_unknown"
+    assert shop.service.ask(payment_id=payment).reason == "outcome_unknown"
     assert shop.work() == {}
     assert shop.work(0.1) == {"succeeded": 1}
     assert {(key, body) for key, _, _, body in fake.posts} == {
@@ -134,7 +134,7 @@ def test_what_no_replay_can_settle_waits_for_the_webhook(shop, payment, fault):
     shop.fake_of(payment).faults.append(fault)
     shop.work()
     assert shop.work(1) == shop.work(72) == {}
-    assert [one.payment_id for one in shop.desk.whole_queue("overdue")] == [payment]
+    assert [one.payment_id for one in shop.service.list_queue("overdue")] == [payment]
     shop.deliver()
     assert (shop.statuses(payment), shop.record(payment).settled_by) == (
         ["failed", "succeeded"],
@@ -157,8 +157,8 @@ def test_nothing_is_resent_once_the_key_may_be_forgotten(shop, payment):
     shop.work()
     assert shop.work(23) == shop.work(2) == {}
     assert len(shop.bank.by_recoup()) == 1
-    upkeep.resolve(shop.desk, payment, "succeeded", "ada", None, None)
-    assert (shop.desk.current(payment).reason, shop.record(payment).settled_by) == (
+    admin.resolve(shop.service, payment, "succeeded", "ada", None, None)
+    assert (shop.service.current(payment).reason, shop.record(payment).settled_by) == (
         "paid",
         "person",
     )
@@ -169,9 +169,9 @@ def test_a_lost_request_is_not_resent_once_the_gate_would_refuse_it(shop, news):
     shop.due("own_1")
     shop.stripe.faults.append("request lost")
     shop.work()
-    shop.desk.hours += 0.1
+    shop.service.hours += 0.1
     if news == "paid":
-        shop.desk.tell(event(shop.desk.hours, "payment_paid", payment_id="own_1"))
+        shop.service.tell(event(shop.service.hours, "payment_paid", payment_id="own_1"))
     else:
         shop.bill("own_2", "43")
         shop.deliver()

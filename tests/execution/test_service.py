@@ -18,10 +18,10 @@ import psutil
 import pytest
 import schemathesis
 
-from ledger.rows import body_of
-from policy_gate.policy_file import load_policy
-from serving.launch import running
-from serving.worker.billing_sender import signature
+from recoup.ledger.rows import body_of
+from recoup.policy_gate.policy_file import load_policy
+from recoup.providers.billing.charging import signature
+from recoup.serving.launch import running
 from tests.execution.shop import Shop
 from tests.support.records import as_json, attempt, hours_of
 
@@ -29,7 +29,7 @@ CALLERS = 6
 
 
 def started(shop, home):
-    shop.desk.hours = hours_of(datetime.now(UTC)) - 1
+    shop.service.hours = hours_of(datetime.now(UTC)) - 1
     return running(shop.environment() | {"RECOUP_HOME": str(home), "MLFLOW_TRACKING_URI": ""})
 
 
@@ -79,11 +79,11 @@ def test_the_billing_guide_s_code_collects_a_payment(live, monkeypatch):
     guide, code = (Path(__file__).parents[2] / "docs" / "billing.md").read_text(), {}
     for block in re.findall(r"```python\n(.*?)```", guide, re.DOTALL):
         exec(block, code)
-    failure = attempt(shop.desk.hours - 1, payment_id="guide", payment_method_id="pm_guide")
+    failure = attempt(shop.service.hours - 1, payment_id="guide", payment_method_id="pm_guide")
     assert code["renewal_failed"](as_json(failure))["action"] == "retry"
     code["post"]("/v1/decisions", {"payment_id": "guide", "trigger": "manual", "actor": "ada"})
     code["every_minute"](lambda leave, idempotency_key: {"status": "succeeded"})
-    assert shop.desk.current("guide").reason == "paid"
+    assert shop.service.current("guide").reason == "paid"
     header = signature("secret", int(time.time()), b"{}")
     assert [code["is_from_recoup"](header, body, "secret") for body in (b"{}", b"[]")] == [
         True,
@@ -126,7 +126,7 @@ def test_kill_9_under_load_loses_nothing_that_was_answered(database_url, tmp_pat
             while True:
                 name = f"ady_{next(numbers)}"
                 failure = attempt(
-                    shop.desk.hours, payment_id=name, payment_method_id=name, customer_id=name
+                    shop.service.hours, payment_id=name, payment_method_id=name, customer_id=name
                 )
                 asked = {"payment_id": name, "attempts": [as_json(failure)]}
                 status, made = service.call("POST", "/v1/decisions", asked)
@@ -150,12 +150,12 @@ def test_kill_9_under_load_loses_nothing_that_was_answered(database_url, tmp_pat
                     process.kill()
         for caller in callers:
             caller.result()
-        shop.desk.hours = hours_of(datetime.now(UTC))
+        shop.service.hours = hours_of(datetime.now(UTC))
         shop.processor().catch_up(fully=True)
         for made in decisions:
-            assert json.loads(body_of(shop.desk.decision(made["decision_id"]))) == made
-        assert {shop.desk.current(name).reason for name in webhooks} == {"paid"}
+            assert json.loads(body_of(shop.service.decision(made["decision_id"]))) == made
+        assert {shop.service.current(name).reason for name in webhooks} == {"paid"}
         # The reservation survived with the decision, so asking again gives no second retry.
-        shop.desk.policy = load_policy(None)
+        shop.service.policy = load_policy(None)
         last = next(one for one in reversed(decisions) if not one["payment_id"].endswith("0"))
-        assert shop.desk.ask(payment_id=last["payment_id"]).decision_id == last["decision_id"]
+        assert shop.service.ask(payment_id=last["payment_id"]).decision_id == last["decision_id"]

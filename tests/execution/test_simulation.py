@@ -52,7 +52,7 @@ def test_the_auditor_finds_a_flaw_that_is_put_in(tmp_path, policy, flaw, rule):
 def test_the_auditor_holds_a_card_blocked_until_a_later_success_on_it(between, found):
     charges = [("a", "43", False), ("b", between, False), ("a", None, True)]
     entries = [
-        Entry(f"ch_{place}", payment, "card", "visa", 100, "USD", 7200 * place, code, ours, place)
-        for place, (payment, code, ours) in enumerate(charges)
+        Entry(f"ch_{index}", payment, "card", "visa", 100, "USD", 7200 * index, code, ours, index)
+        for index, (payment, code, ours) in enumerate(charges)
     ]
     assert breaches(entries, {}) == found

@@ -7,12 +7,13 @@ from itertools import count
 import pytest
 import sqlalchemy as sa
 
-from ledger import lookups
-from ledger.execution.tables import webhooks
-from serving.http.protocol import Call, HttpError
-from serving.webhooks.adyen_intake import AdyenIntake
+from recoup.domain.errors import UnauthorizedError
+from recoup.ledger import lookups
+from recoup.ledger.schema import webhooks
+from recoup.providers.adyen.verification import AdyenIntake
+from recoup.serving.http.protocol import HttpCall
 from tests.execution import fake_adyen
-from tests.execution.crashes import Crash, fragile_desk
+from tests.execution.crashes import Crash, fragile_service
 from tests.execution.shop import INTAKES, Shop, hand_in
 from tests.support.stored import stored_facts
 
@@ -20,23 +21,21 @@ CARD, IBAN = "4111111111111111", "DE89370400440532013000"
 
 
 def stored(shop):
-    with shop.desk.ledger.reading() as connection:
+    with shop.service.ledger.reading() as connection:
         return list(connection.scalars(sa.select(webhooks.c.body)))
 
 
 def state(shop):
-    facts = stored_facts(shop.desk)
-    with shop.desk.ledger.reading() as connection:
+    facts = stored_facts(shop.service)
+    with shop.service.ledger.reading() as connection:
         return [sorted(map(repr, part)) for part in (*facts, lookups.incidents(connection))]
 
 
 def refused(shop, provider, headers, body, intakes=INTAKES):
-    call = Call(
-        "", "", {name.lower().encode(): text.encode() for name, text in headers.items()}, body
-    )
-    with pytest.raises(HttpError) as refusal:
-        hand_in(shop.desk, provider, call, intakes)
-    return refusal.value.status == 401 and stored(shop) == []
+    call = HttpCall("", "", {name.lower(): text for name, text in headers.items()}, body)
+    with pytest.raises(UnauthorizedError):
+        hand_in(shop.service, provider, call, intakes)
+    return stored(shop) == []
 
 
 def test_stripe_s_signature_must_be_right_and_recent(shop):
@@ -68,7 +67,7 @@ def test_adyen_s_password_is_checked_if_one_is_set(shop):
         shop.adyen.signed(*shop.adyen.webhooks),
     )
     assert refused(shop, "adyen", {}, body, {"adyen": intake})
-    assert len(intake(Call("", "", {b"authorization": b"Basic dTpw"}, body))) == 1
+    assert len(intake({"authorization": "Basic dTpw"}, body)) == 1
 
 
 def test_only_what_is_read_is_stored_masked_and_only_until_it_is_processed(shop):
@@ -108,7 +107,7 @@ def test_a_poison_webhook_blocks_no_other_and_is_dropped_after_a_month(shop):
     shop.deliver()
     assert shop.statuses("own_1") == ["failed"]
     assert [bool(one.error) for one in shop.unprocessed()] == [True] * 4
-    shop.desk.hours += 31 * 24
+    shop.service.hours += 31 * 24
     shop.deliver()
     assert stored(shop) == [None] * 5
 
@@ -124,8 +123,8 @@ def test_a_webhook_that_was_answered_takes_effect_after_a_crash(shop, dies_at):
             raise Crash
 
     with pytest.raises(Crash):
-        shop.processor(fragile_desk(shop, die)).catch_up()
-    shop.desk.hours += 0.02
+        shop.processor(fragile_service(shop, die)).catch_up()
+    shop.service.hours += 0.02
     shop.processor().catch_up()
     assert (shop.statuses("ady_1"), shop.unprocessed()) == (["failed"], [])
 
@@ -135,10 +134,10 @@ def history(shop):
     stripe, adyen = shop.stripe, shop.adyen
     for payment, code in [("in_1", "43"), ("in_2", "51"), ("ady_1", "51"), ("ady_2", "51")]:
         shop.bill(payment, code, token=f"pm_{payment}" if "in" in payment else f"T{payment}")
-    shop.desk.hours += 1
+    shop.service.hours += 1
     paid, other = shop.bill("ady_1", None, token="Tady_1"), shop.bill("own_1", None)
     stripe.tell("setup_intent.succeeded", {"id": "seti_1", "payment_method": "pm_new"})
-    shop.desk.hours += 1
+    shop.service.hours += 1
     stripe.tell(
         "customer.updated",
         {"id": "cus_1", "invoice_settings": {"default_payment_method": "pm_new"}},
@@ -158,16 +157,16 @@ def test_any_order_and_any_repeats_give_the_same_state(database_url, tmp_path):
     states = []
     for seed in range(6):
         with Shop(f"sqlite:///{tmp_path}/{seed}.db" if seed < 5 else database_url) as shop:
-            dice, told = random.Random(seed), history(shop)
+            rng, told = random.Random(seed), history(shop)
             if seed:
-                told = dice.sample(told + dice.choices(told, k=8), len(told) + 8)
+                told = rng.sample(told + rng.choices(told, k=8), len(told) + 8)
             processor = shop.processor(starts_retries=True)
             for fake, webhook in told:
                 shop.receive(fake, webhook)
-                if dice.random() < 0.6:
+                if rng.rng() < 0.6:
                     processor.catch_up()
             processor.catch_up()
-            now = [shop.desk.current(name) for name in ("in_1", "in_2", "ady_1", "ady_2")]
+            now = [shop.service.current(name) for name in ("in_1", "in_2", "ady_1", "ady_2")]
             assert [one.reason for one in now] == ["allowed", "closed", "paid", "allowed"], seed
             assert (now[0].payment_method_id, shop.unprocessed()) == ("pm_new", [])
             states.append(state(shop))
@@ -177,4 +176,4 @@ def test_any_order_and_any_repeats_give_the_same_state(database_url, tmp_path):
 def test_webhooks_start_no_retries_unless_told_to(shop):
     history(shop)
     shop.deliver()
-    assert shop.desk.changes().decisions == []
+    assert shop.service.changes().decisions == []

@@ -6,11 +6,11 @@ from urllib.parse import parse_qsl
 import msgspec
 import pytest
 
-from policy_gate.errors import LedgerUnavailableError
-from serving import upkeep
-from serving.launch import free_port
-from serving.story import story_lines
-from tests.execution.crashes import Crash, fragile_desk
+from recoup.domain.errors import LedgerUnavailableError
+from recoup.reporting.timeline_text import timeline_lines
+from recoup.serving import admin
+from recoup.serving.launch import free_port
+from tests.execution.crashes import Crash, fragile_service
 from tests.execution.shop import Shop
 
 EVERY_KIND = ["in_1", "pi_1", "own_1", "ady_1", "bill_1"]
@@ -21,13 +21,13 @@ def test_a_decline_is_decided_again_and_the_provider_s_reports_join_their_attemp
     first = shop.due(payment)
     shop.bank.codes.append("51")
     assert shop.work() == {"failed": 1}
-    second = shop.desk.current(payment)
+    second = shop.service.current(payment)
     assert (second.action, second.supersedes) == ("retry", first.decision_id)
     assert shop.work() == {}
-    shop.desk.wait_for(second)
+    shop.service.wait_for(second)
     assert shop.work() == {"succeeded": 1}
     shop.deliver()
-    story = shop.desk.timeline(payment)
+    story = shop.service.timeline(payment)
     assert [one.attempt_id for one in story.attempts[1:]] == [first.attempt_id, second.attempt_id]
     assert (story.current.reason, story.incidents, shop.unprocessed()) == ("paid", [], [])
     assert [(one.status, one.settled_by) for one in story.charges] == [
@@ -35,14 +35,14 @@ def test_a_decline_is_decided_again_and_the_provider_s_reports_join_their_attemp
         ("succeeded", "answer"),
     ]
     assert all(one.latency_ms > 0 and one.seconds_to_reconcile is None for one in story.charges)
-    assert f"Sent {first.attempt_id} through" in "\n".join(story_lines(story))
+    assert f"Sent {first.attempt_id} through" in "\n".join(timeline_lines(story))
 
 
 def test_stripe_s_own_block_is_not_taken_for_a_generic_decline(shop):
     shop.due("in_1")
     shop.bank.codes.append("blocked")
     shop.work()
-    assert shop.desk.current("in_1").reason == "hard_decline"
+    assert shop.service.current("in_1").reason == "hard_decline"
 
 
 @pytest.mark.parametrize(
@@ -58,7 +58,7 @@ def test_an_invoice_that_has_changed_at_stripe_is_not_paid(shop, change, reason)
     shop.stripe.invoices["in_1"] |= change
     shop.stripe.webhooks.clear()
     shop.work()
-    assert (shop.stripe.posts, shop.desk.current("in_1").reason) == ([], reason)
+    assert (shop.stripe.posts, shop.service.current("in_1").reason) == ([], reason)
 
 
 @pytest.mark.parametrize(("owed", "action"), [(1500, "retry"), (2500, "stop")])
@@ -66,7 +66,7 @@ def test_an_invoice_is_never_paid_at_another_amount_than_was_decided_on(shop, ow
     shop.due("in_1")
     shop.stripe.invoices["in_1"]["amount_remaining"] = owed
     shop.work()
-    following = shop.desk.current("in_1")
+    following = shop.service.current("in_1")
     assert (shop.stripe.posts, following.action) == ([], action)
     assert following.amount_minor == min(owed, 2000)
 
@@ -89,7 +89,7 @@ def test_adyen_gets_its_own_units(shop, currency, value):
 def test_an_amount_that_adyen_cannot_take_is_not_rounded(shop):
     shop.due("ady_1", amount=2050, currency="IDR")
     shop.work()
-    assert (shop.adyen.posts, shop.desk.current("ady_1").action) == ([], "stop")
+    assert (shop.adyen.posts, shop.service.current("ady_1").action) == ([], "stop")
 
 
 def test_a_refusal_that_adyen_will_rescue_holds_the_payment(shop):
@@ -97,13 +97,13 @@ def test_a_refusal_that_adyen_will_rescue_holds_the_payment(shop):
     shop.bank.codes.append("51")
     shop.adyen.extra = {"retry.rescueScheduled": "true"}
     shop.work()
-    assert shop.desk.current("ady_1").reason == "provider_will_retry"
+    assert shop.service.current("ady_1").reason == "provider_will_retry"
 
 
 def test_a_retry_that_no_sender_takes_is_left_for_billing(shop):
     decision = shop.due("bill_1")
     assert shop.worker(senders=shop.senders[:2]).work() == {"left": 1}
-    assert shop.desk.confirm(decision.decision_id).repeat is False
+    assert shop.service.confirm(decision.decision_id).repeat is False
 
 
 def test_a_retry_that_billing_has_confirmed_is_not_the_worker_s(shop):
@@ -111,9 +111,9 @@ def test_a_retry_that_billing_has_confirmed_is_not_the_worker_s(shop):
 
     def billing_is_quicker(step, moment):
         if step.startswith("_confirm") and not next(turns):
-            shop.desk.confirm(decision.decision_id)
+            shop.service.confirm(decision.decision_id)
 
-    assert shop.worker(fragile_desk(shop, billing_is_quicker)).work() == shop.work(1) == {}
+    assert shop.worker(fragile_service(shop, billing_is_quicker)).work() == shop.work(1) == {}
     assert shop.statuses("own_1") == ["failed", "pending"] and not shop.stripe.posts
 
 
@@ -127,8 +127,8 @@ def test_a_stored_webhook_is_heeded_before_a_charge_even_if_its_processor_died(s
             raise Crash
 
     with pytest.raises(Crash):
-        shop.processor(fragile_desk(shop, die)).catch_up()
-    assert shop.work() == {} and shop.desk.current("own_1").reason == "paid"
+        shop.processor(fragile_service(shop, die)).catch_up()
+    assert shop.work() == {} and shop.service.current("own_1").reason == "paid"
 
 
 @pytest.mark.parametrize("payment", ["own_1", "ady_1", "bill_1"])
@@ -138,9 +138,9 @@ def test_an_outage_costs_one_batch_and_then_one_retry_a_pause(shop, payment):
     shop.connect()
     worker = shop.worker()
     assert (worker.work(), worker.work()) == ({"unsent": 4, "left": 4}, {"left": 4})
-    shop.desk.hours += 0.02
+    shop.service.hours += 0.02
     assert worker.work() == {"unsent": 1, "left": 3}
-    codes = [shop.desk.timeline(one).attempts[-1].decline_code for one in payments]
+    codes = [shop.service.timeline(one).attempts[-1].decline_code for one in payments]
     assert codes.count("communication_error") == 5
 
 
@@ -155,7 +155,7 @@ def test_a_crash_at_any_commit_charges_at_most_once_and_hides_no_charge(shop, pa
             raise Crash
 
     with pytest.raises(Crash):
-        shop.worker(fragile_desk(shop, die)).work()
+        shop.worker(fragile_service(shop, die)).work()
     shop.work(0.5)
     shop.deliver()
     shop.work(0.5)
@@ -173,7 +173,7 @@ def test_an_outcome_is_kept_until_the_ledger_is_back(shop):
         if step.startswith("_record") and next(outages, False):
             raise LedgerUnavailableError("down")
 
-    worker = shop.worker(fragile_desk(shop, fail))
+    worker = shop.worker(fragile_service(shop, fail))
     with pytest.raises(LedgerUnavailableError):
         worker.work()
     worker.work()
@@ -184,9 +184,9 @@ def test_a_worker_that_stalls_after_confirming_sends_nothing(shop):
     shop.due("own_1")
 
     def stall(step, moment):
-        shop.desk.hours += 30 * (step.startswith("_confirm") and moment == "after commit")
+        shop.service.hours += 30 * (step.startswith("_confirm") and moment == "after commit")
 
-    shop.worker(fragile_desk(shop, stall)).work()
+    shop.worker(fragile_service(shop, stall)).work()
     assert shop.stripe.posts == []
 
 
@@ -194,12 +194,12 @@ def test_workers_that_race_send_each_charge_once(database_url):
     with Shop(database_url) as shop:
         payments = shop.all_due("bill_", 24)
         shop.billing.faults.extend(["answer lost", None, None] * 8)
-        workers = [shop.worker(fragile_desk(shop, lambda *_: None), 3) for _ in range(3)]
+        workers = [shop.worker(fragile_service(shop, lambda *_: None), 3) for _ in range(3)]
         start = threading.Barrier(3)
         with ThreadPoolExecutor(3) as threads:
             for _ in range(4):
                 list(threads.map(lambda worker: (start.wait(), worker.work()), workers))
-                shop.desk.hours += 1
+                shop.service.hours += 1
         assert sorted(one.payment for one in shop.bank.by_recoup()) == sorted(payments)
         assert len(shop.billing.posts) == 24 + 8
 
@@ -210,6 +210,6 @@ def test_erasure_reaches_charges_and_waiting_webhooks(database_url):
         shop.stripe.faults.append("request lost")
         shop.work()
         shop.receive(shop.stripe, *shop.stripe.webhooks)
-        upkeep.erase(shop.desk, "cus_secret")
-        assert b"secret" not in msgspec.json.encode(shop.desk.timeline("own_1"))
+        admin.erase(shop.service, "cus_secret")
+        assert b"secret" not in msgspec.json.encode(shop.service.timeline("own_1"))
         assert shop.unprocessed() == [] and shop.work(1) == {}

@@ -7,7 +7,7 @@ from collections import deque
 from contextlib import contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
-from serving.http.protocol import Call
+from recoup.serving.http.protocol import HttpCall
 
 TIMEOUT = 1.0
 
@@ -57,7 +57,7 @@ class Fake:
 
     def call(self, webhook):
         headers, body = self.signed(webhook)
-        return Call("", "", {k.lower().encode(): v.encode() for k, v in headers.items()}, body)
+        return HttpCall("", "", {k.lower(): v for k, v in headers.items()}, body)
 
 
 class _Handler(BaseHTTPRequestHandler):

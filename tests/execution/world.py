@@ -27,21 +27,21 @@ class Payment(NamedTuple):
     ended_at: float | None
 
 
-def payments_of(dice, count, hours):
+def payments_of(random, count, hours):
     """One card in 40 is empty and owes five payments at once, which tests its counters."""
     made = []
     while len(made) < count:
         kind, at = (
-            dice.choice(["in_", "pi_", "own_", "ady_", "ady_", "bill_"]),
-            dice.uniform(0, hours),
+            random.choice(["in_", "pi_", "own_", "ady_", "ady_", "bill_"]),
+            random.uniform(0, hours),
         )
-        empty, network = dice.random() < 1 / 40, dice.choice(["v", "mc"])
+        empty, network = random.random() < 1 / 40, random.choice(["v", "mc"])
         prefix = "T" if kind in ("ady_", "bill_") else "pm_"
         token = f"{prefix}{network}x{len(made)}{'empty' * empty}"
-        for _ in range(5 if empty else dice.choice([1, 1, 1, 2])):
-            currency = "EUR" if kind == "own_" and dice.random() < 0.5 else "USD"
-            at += dice.uniform(0, 6)
-            ended_at = at + dice.uniform(12, 120) if dice.random() < 0.1 else None
+        for _ in range(5 if empty else random.choice([1, 1, 1, 2])):
+            currency = "EUR" if kind == "own_" and random.random() < 0.5 else "USD"
+            at += random.uniform(0, 6)
+            ended_at = at + random.uniform(12, 120) if random.random() < 0.1 else None
             made.append(Payment(at, f"{kind}x{len(made)}", token, currency, ended_at))
     return sorted(made[:count])
 
@@ -52,7 +52,7 @@ class Luck:
     def __init__(self, seed):
         self._seed, self._throws = seed, Counter()
 
-    def dice(self, name):
+    def random(self, name):
         self._throws[name] += 1
         return random.Random(f"{self._seed} {name} {self._throws[name]}")
 
@@ -65,4 +65,4 @@ class LuckyBank(Bank):
             return self.codes.popleft()
         if token.endswith("empty"):
             return "51"
-        return self.luck.dice(payment).choices([None, "51", "05", "43"], [65, 24, 8, 3])[0]
+        return self.luck.random(payment).choices([None, "51", "05", "43"], [65, 24, 8, 3])[0]

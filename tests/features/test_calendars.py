@@ -5,9 +5,9 @@ from zoneinfo import ZoneInfo
 import numpy as np
 import pytest
 
-from features.clocks import OFFSETS, clock_number, local, place_in_month
-from features.paydays import AGES, CALENDARS, payday_table, working_days
-from policy_gate.times import SECOND, micros
+from recoup.domain.times import SECOND, to_micros
+from recoup.features.local_time import OFFSETS, day_in_month, local, zone_index
+from recoup.features.paydays import AGES, CALENDARS, payday_table, working_days
 
 YEAR = range(2026, 2027)
 
@@ -38,7 +38,7 @@ def test_place_in_month_agrees_with_the_calendar():
     for day in range(10_957, 47_400, 3):
         real = date(1970, 1, 1) + timedelta(day)
         left = monthrange(real.year, real.month)[1] - real.day
-        assert place_in_month.py_func(day) == (real.day, left), real
+        assert day_in_month.py_func(day) == (real.day, left), real
 
 
 @pytest.mark.parametrize("zone", ["America/New_York", "Australia/Lord_Howe", "Asia/Kathmandu"])
@@ -46,5 +46,5 @@ def test_local_clocks_follow_summer_time(zone):
     for day in range(730):
         noon = datetime(2025, 1, 1, 12, tzinfo=UTC) + timedelta(day)
         ahead = noon.astimezone(ZoneInfo(zone)).utcoffset().total_seconds() * SECOND
-        offsets = OFFSETS[clock_number(zone)].astype(int)
-        assert local.py_func(offsets, micros(noon)) == micros(noon) + ahead
+        offsets = OFFSETS[zone_index(zone)].astype(int)
+        assert local.py_func(offsets, to_micros(noon)) == to_micros(noon) + ahead

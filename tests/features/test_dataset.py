@@ -4,15 +4,16 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from features.dataset import timing_dataset
-from policy_gate.frames import frame_of, history_of
-from policy_gate.times import zone_of
+from recoup.domain.log import Log, frame_of
+from recoup.domain.times import zone_of
+from recoup.features.dataset import timing_dataset
+from recoup.policy_gate.log_history import history_of
 from tests.support.fitted import simulation
 from tests.support.records import at, attempt, policy
 
 
 def dataset(attempts, events=()):
-    history = history_of(attempts, list(events), policy())
+    history = history_of(Log(attempts, list(events)), policy())
     return timing_dataset(attempts, history, policy().usd_rates).set_index("attempt_id")
 
 

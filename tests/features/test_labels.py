@@ -1,7 +1,8 @@
 import pytest
 
-from features.observations import timed_retries
-from policy_gate.frames import frame_of, history_of
+from recoup.domain.log import Log, frame_of
+from recoup.features.observations import timed_retries
+from recoup.policy_gate.log_history import history_of
 from tests.support.records import at, attempt, event, policy, updated
 
 PAID = {"status": "succeeded"}
@@ -9,7 +10,7 @@ PAID = {"status": "succeeded"}
 
 def labels(*retries, events=(), first=None):
     attempts = [first or attempt(0), *retries]
-    history = history_of(frame_of(attempts), list(events), policy())
+    history = history_of(Log(frame_of(attempts), list(events)), policy())
     return history.facts["source"][timed_retries(history)].tolist()
 
 

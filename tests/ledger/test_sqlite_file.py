@@ -7,12 +7,12 @@ from typing import NamedTuple
 
 import pytest
 
-from ledger import database, sqlite_file
-from policy_gate.decision import Request
-from policy_gate.errors import LedgerUnavailableError
-from serving import upkeep
+from recoup.domain.decisions import Request
+from recoup.domain.errors import LedgerUnavailableError
+from recoup.ledger import database, sqlite_file
+from recoup.scheduling.deployment import Deployment
+from recoup.serving import admin
 from tests.support.records import Billing, attempt
-from timing.lineup import Lineup
 
 
 @pytest.fixture
@@ -57,7 +57,7 @@ def test_nothing_is_committed_until_the_checkpoint_is_over(billing, monkeypatch)
             seen.append(other.exec_driver_sql("SELECT count(*) FROM facts").scalar())
 
     monkeypatch.setattr(billing.ledger.file, "_copy_log", slow_copy)
-    billing.lineup = Lineup(Slow(begun))
+    billing.deployment = Deployment(Slow(begun))
     billing.decide_many([request(f"p{k}") for k in range(10)])
     assert seen == [0]
 
@@ -76,4 +76,4 @@ def test_erasure_says_so_if_a_reader_keeps_old_copies_in_the_log(billing):
     with billing.ledger.reading() as reader:
         reader.exec_driver_sql("SELECT count(*) FROM facts").all()
         with pytest.raises(LedgerUnavailableError, match="old copies"):
-            upkeep.erase(billing, "cus_secret")
+            admin.erase(billing, "cus_secret")

@@ -6,12 +6,12 @@ import numpy as np
 import pytest
 from click.testing import CliRunner
 
-from pipelines.audit import audit, diff_policies
-from pipelines.audit.replay import breaches_at, merchant_attempts
-from pipelines.log import Log
-from policy_gate.frames import frame_of
-from policy_gate.history import STATUS_KINDS
 from recoup.cli import main
+from recoup.domain.log import Log, frame_of
+from recoup.pipelines.audit import audit, diff_policies
+from recoup.policy_gate.history import STATUS_KINDS
+from recoup.policy_gate.log_history import history_of
+from recoup.policy_gate.replay import breaches_at, merchant_attempts
 from tests.support.records import DAY, attempt, event, policy, updated
 
 
@@ -90,34 +90,34 @@ def test_charges_after_a_payment_was_paid_are_totalled():
 
 @pytest.mark.parametrize("seed", range(10))
 def test_the_attempts_that_are_not_replayed_could_break_no_rule(seed):
-    chance, hours = random.Random(seed), range(200 * DAY)
+    probability, hours = random.Random(seed), range(200 * DAY)
     attempts = [
         attempt(
             hour,
-            chance.choices(["51", "41", "54"], [30, 1, 1])[0],
-            payment_id=f"p{hour // 300}-{chance.randrange(9)}",
-            payment_method_id=f"pm{(card := chance.randrange(25))}",
+            probability.choices(["51", "41", "54"], [30, 1, 1])[0],
+            payment_id=f"p{hour // 300}-{probability.randrange(9)}",
+            payment_method_id=f"pm{(card := probability.randrange(25))}",
             fingerprint=f"f{card % 20}",
             network=("visa", "mastercard")[card % 2],
-            status=chance.choices(["failed", "succeeded", "pending"], [4, 12, 1])[0],
-            advice_code=chance.choices([None, "30"], [9, 1])[0],
-            trigger=chance.choices(["scheduled", "manual"], [9, 1])[0],
+            status=probability.choices(["failed", "succeeded", "pending"], [4, 12, 1])[0],
+            advice_code=probability.choices([None, "30"], [9, 1])[0],
+            trigger=probability.choices(["scheduled", "manual"], [9, 1])[0],
         )
-        for hour in chance.sample(hours, 300)
+        for hour in probability.sample(hours, 300)
     ]
     events = [
-        event(hour, kind, payment_id=chance.choice(attempts).payment_id)
-        for hour in chance.sample(hours, 4)
+        event(hour, kind, payment_id=probability.choice(attempts).payment_id)
+        for hour in probability.sample(hours, 4)
         for kind in ("payment_disputed", "payment_paid")
     ]
     events.append(updated(900, payment_method_id="pm1", new_payment_method_id="pm2"))
     strict = policy("networks.visa.max_declines_30d = 2")
-    history = Log(frame_of(attempts), events).history(strict)
+    history = history_of(Log(frame_of(attempts), events), strict)
     every = np.flatnonzero(np.isin(history.facts["kind"], list(STATUS_KINDS.values())))
     some = merchant_attempts(history)
 
-    def found(places):
-        rules, rows = breaches_at(history, strict, places)
+    def found(indices):
+        rules, rows = breaches_at(history, strict, indices)
         return {(row, rules[rule]) for row, rule in rows[["row", "rule"]].tolist()}
 
     assert len(some) < len(every)

@@ -1,8 +1,7 @@
 import json
 from pathlib import Path
 
-from pipelines.demo.requests import in_words
-from pipelines.demo.run import clear
+from recoup.pipelines.demo import clear, decision_lines
 from tests.support.trained import run
 
 
@@ -20,7 +19,7 @@ def test_the_demo_serves_its_own_model_and_touches_nothing_of_the_users(
     allowed, stolen, over = told["decisions"].values()
     assert (allowed["timing_method"], allowed["model_version"]) == ("model", "1")
     assert (stolen["reason"], over["reason"]) == ("hard_decline", "counter_full")
-    assert "plan of version 1" in "\n".join(in_words("Short", allowed))
+    assert "plan of version 1" in "\n".join(decision_lines("Short", allowed))
     assert "Simulated data." in Path(told["comparison"]["report"]).read_text()
     assert list(tmp_path.iterdir()) == [home]
     assert list(home.iterdir()) == [home / "demo"]

@@ -8,10 +8,10 @@ from datetime import UTC, datetime
 import pandas as pd
 import pytest
 
-from pipelines.outcomes.payments import Outcomes
-from pipelines.reading import ReadOptions, read_log
-from policy_gate.errors import InvalidInputError
-from policy_gate.policy_file import load_policy
+from recoup.domain.errors import InvalidInputError
+from recoup.evaluation.outcomes.payments import Outcomes
+from recoup.pipelines.ingest import ReadOptions, read_log
+from recoup.policy_gate.policy_file import load_policy
 from tests.support.logs import EXPORTS, fields, read
 
 DASHBOARD = """\
@@ -236,13 +236,13 @@ def test_a_standing_purchase_order_does_not_make_renewals_one_payment():
 @pytest.mark.parametrize("name", ["stripe_dashboard", "recurly_export", "braintree"])
 def test_no_column_lets_a_card_or_account_number_through(tmp_path, name, secret):
     header, *rows = csv.reader((EXPORTS / f"{name}.csv").read_text().splitlines())
-    for place in range(len(header)):
+    for index in range(len(header)):
         with (tmp_path / "export.csv").open("w", newline="") as file:
-            leaky = [[*row[:place], secret, *row[place + 1 :]] for row in rows]
+            leaky = [[*row[:index], secret, *row[index + 1 :]] for row in rows]
             csv.writer(file).writerows([header, *leaky])
         try:
             log = read_log(tmp_path / "export.csv")
             said = log.attempts.to_csv() + repr((log.events, log.notes))
         except InvalidInputError as error:
             said = str(error)
-        assert secret[4:] not in said, header[place]
+        assert secret[4:] not in said, header[index]

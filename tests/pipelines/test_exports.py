@@ -6,9 +6,9 @@ from datetime import UTC, datetime
 import pandas as pd
 import pytest
 
-from ledger.providers import attempt_from
-from pipelines.reading import ReadOptions, read_log
-from policy_gate.errors import InvalidInputError
+from recoup.domain.errors import InvalidInputError
+from recoup.pipelines.ingest import ReadOptions, read_log
+from recoup.providers.mapping.objects import attempt_from
 from tests.support.logs import EXPORTS, fields, read
 
 MARCH_4 = datetime(2026, 3, 4, 9, 30, tzinfo=UTC)

@@ -2,9 +2,9 @@ import json
 
 import pytest
 
-from pipelines.reading import json_sheet, read_log
-from policy_gate.errors import InvalidInputError
-from policy_gate.frames import attempts_of
+from recoup.domain.errors import InvalidInputError
+from recoup.domain.log import attempts_of
+from recoup.pipelines.ingest import json_sheet, read_log
 from tests.support.records import as_json, attempt
 
 USUAL = as_json(attempt()) | {"details_changed": False, "propensity": 0.5, "issuer": None}

@@ -9,16 +9,16 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from pipelines.reading import ReadOptions, read_log
-from pipelines.reading.column import each, text_column
-from pipelines.reading.ids import unusual_ids
-from pipelines.reading.requests import read_requests
-from pipelines.reading.sheet import text_array
-from policy_gate.errors import ConflictError, InvalidInputError
-from policy_gate.frames import COLUMN_TYPES, attempts_of, frame_of
-from policy_gate.policy_file import load_policy
-from policy_gate.reports import join_reports
-from policy_gate.sensitive import holds_account_number
+from recoup.domain.errors import ConflictError, InvalidInputError
+from recoup.domain.log import COLUMN_TYPES, attempts_of, frame_of
+from recoup.domain.masking import holds_account_number
+from recoup.pipelines.ingest import ReadOptions, read_log
+from recoup.pipelines.ingest.column import each, text_column
+from recoup.pipelines.ingest.ids import unusual_ids
+from recoup.pipelines.ingest.requests import read_requests
+from recoup.pipelines.ingest.sheet import text_array
+from recoup.policy_gate.merging import merge_reports
+from recoup.policy_gate.policy_file import load_policy
 from tests.support.logs import EXPORTS, fields, read, write_log
 from tests.support.records import as_json, attempt, event
 
@@ -67,10 +67,10 @@ def test_every_format_reads_as_the_clean_log(tmp_path):
     typed.to_parquet(tmp_path / "a.parquet")
     typed.to_json(tmp_path / "a.jsonl.gz", orient="records", lines=True, date_format="iso")
     TABLE.to_json(tmp_path / "a.json", orient="records", indent=2)
-    with pd.ExcelWriter(tmp_path / "a.xlsx") as book:
-        pd.DataFrame({"Notes": ["March"]}).to_excel(book, sheet_name="Notes")
+    with pd.ExcelWriter(tmp_path / "a.xlsx") as session:
+        pd.DataFrame({"Notes": ["March"]}).to_excel(session, sheet_name="Notes")
         local = typed["attempted_at"].dt.tz_convert("Asia/Tokyo").dt.tz_localize(None)
-        typed.assign(attempted_at=local).to_excel(book, sheet_name="Log", startrow=2)
+        typed.assign(attempted_at=local).to_excel(session, sheet_name="Log", startrow=2)
     whole = read_log(EXPORTS / "recoup.csv").attempts
     for source in (
         *tmp_path.iterdir(),
@@ -253,11 +253,14 @@ def test_an_account_number_in_any_column_goes_no_further(log, column, number):
 
 
 def test_the_quick_look_at_ids_misses_no_account_number():
-    chance = random.Random(1)
+    probability = random.Random(1)
     numbers = [CARD, "4242-4242-4242-4242", "3782 822463 10005", IBAN, "no93 8601 1117 947"]
     around = ["", "pm_", "x", "1", " ", "-", "é", "12 "]
     ids = list(
-        {chance.choice(around) + chance.choice(numbers) + chance.choice(around) for _ in range(900)}
+        {
+            probability.choice(around) + probability.choice(numbers) + probability.choice(around)
+            for _ in range(900)
+        }
     )
     refused = [holds_account_number(text) for text in ids]
     assert sum(refused) > 50
@@ -267,18 +270,18 @@ def test_the_quick_look_at_ids_misses_no_account_number():
 
 @pytest.mark.parametrize("seed", range(12))
 def test_overlapping_files_join_as_the_service_joins_reports(tmp_path, seed):
-    chance = random.Random(seed)
+    probability = random.Random(seed)
     reports = [
         attempt(
-            hour := chance.randrange(12),
-            chance.choice(["51", "05", "41"]),
-            attempt_id=f"{chance.choice('ab')}{hour}",
-            provider_reference=chance.choice([None, f"ch_{hour}"]),
-            status=chance.choice(["failed", "failed", "pending", "succeeded"]),
-            issuer=chance.choice([None, "Bank", "Other"]),
-            advice_code=chance.choice([None, None, "02", "03"]),
-            decision_id=chance.choice([None, None, f"dec_{hour}"]),
-            propensity=chance.choice([None, 0.5]),
+            hour := probability.randrange(12),
+            probability.choice(["51", "05", "41"]),
+            attempt_id=f"{probability.choice('ab')}{hour}",
+            provider_reference=probability.choice([None, f"ch_{hour}"]),
+            status=probability.choice(["failed", "failed", "pending", "succeeded"]),
+            issuer=probability.choice([None, "Bank", "Other"]),
+            advice_code=probability.choice([None, None, "02", "03"]),
+            decision_id=probability.choice([None, None, f"dec_{hour}"]),
+            propensity=probability.choice([None, 0.5]),
         )
         for _ in range(30)
     ]
@@ -290,7 +293,7 @@ def test_overlapping_files_join_as_the_service_joins_reports(tmp_path, seed):
     frame_of(reports[10:]).to_parquet(tmp_path / "b.parquet")
     (tmp_path / "events.jsonl").write_bytes(msgspec.json.Encoder().encode_lines(events * 2))
     found = read_log(tmp_path, ReadOptions(events=tmp_path / "events.jsonl"))
-    expected = join_reports(reports, events, load_policy())
+    expected = merge_reports(reports, events, load_policy())
     assert sorted(map(repr, attempts_of(found.attempts))) == sorted(map(repr, expected))
     assert found.events == events
 
@@ -373,9 +376,9 @@ def test_line_breaks_in_quotes_survive_where_a_large_file_is_cut(tmp_path, quote
 
 @pytest.mark.parametrize("seed", range(20))
 def test_ids_that_are_hoped_to_be_distinct_read_the_same_whether_or_not_they_are(seed):
-    chance = random.Random(seed)
+    probability = random.Random(seed)
     spelt = ["a", "b", "ab", "ba", " a", "é", "", None, "null", *map(str, range(40))]
-    cells = text_array(chance.choices(spelt, k=chance.randrange(12)))[seed % 3 :]
+    cells = text_array(probability.choices(spelt, k=probability.randrange(12)))[seed % 3 :]
     hoped, plain = text_column(cells, likely_distinct=True), text_column(cells)
     assert (hoped.codes.tolist(), hoped.values) == (plain.codes.tolist(), plain.values)
 

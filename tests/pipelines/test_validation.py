@@ -3,10 +3,10 @@ import json
 import pytest
 from click.testing import CliRunner
 
-from pipelines.problems import InvalidLogError
-from pipelines.reading import read_log
-from pipelines.validation import check_log
 from recoup.cli import main
+from recoup.domain.problems import InvalidLogError
+from recoup.pipelines.ingest import read_log
+from recoup.pipelines.validation import check_log
 from tests.support.logs import EXPORTS, write_log
 
 

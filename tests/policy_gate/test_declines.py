@@ -1,16 +1,18 @@
 import pytest
 
-from policy_gate.declines import Codes, read_decline
-from policy_gate.policy_file import load_policy
-from policy_gate.reports import profile_of
-from policy_gate.times import micros
+from recoup.domain.times import to_micros
+from recoup.policy_gate.declines import DeclineCodes, classify_decline
+from recoup.policy_gate.merging import profile_of
+from recoup.policy_gate.policy_file import load_policy
 from tests.support.records import START, attempt, policy
 
 VOCABULARIES = load_policy().base.codes
 
 
 def read(network=None, processor=None, code=None, response=None, advice=None, method="card"):
-    return read_decline(Codes(method, network, processor, code, response, advice), VOCABULARIES)
+    return classify_decline(
+        DeclineCodes(method, network, processor, code, response, advice), VOCABULARIES
+    )
 
 
 @pytest.mark.parametrize(
@@ -124,15 +126,26 @@ def test_only_a_network_s_own_ban_is_binding():
     ],
 )
 def test_visa_codes_are_read_as_of_their_date(code, year, bucket):
-    terms = load_policy()
-    era = terms.era(micros(START.replace(year=year)))
-    assert terms.reading(profile_of(attempt()), (None, code, None), era).bucket == bucket
+    effective = load_policy()
+    era = effective.era(to_micros(START.replace(year=year)))
+    assert effective.classification(profile_of(attempt()), (None, code, None), era).bucket == bucket
 
 
 def test_a_policy_can_move_a_code_and_add_a_wait():
     codes = policy(
         'codes.visa.generic = ["59"]\ncodes.mastercard_advice.wait_hours."02" = 72'
     ).base.codes
-    assert read_decline(Codes("card", "visa", None, None, "59", None), codes).bucket == "generic"
-    assert read_decline(Codes("card", "visa", None, None, "05", None), codes).bucket == "generic"
-    assert read_decline(Codes("card", "mastercard", None, None, "05", "02"), codes).wait_hours == 72
+    assert (
+        classify_decline(DeclineCodes("card", "visa", None, None, "59", None), codes).bucket
+        == "generic"
+    )
+    assert (
+        classify_decline(DeclineCodes("card", "visa", None, None, "05", None), codes).bucket
+        == "generic"
+    )
+    assert (
+        classify_decline(
+            DeclineCodes("card", "mastercard", None, None, "05", "02"), codes
+        ).wait_hours
+        == 72
+    )

@@ -2,9 +2,9 @@ import pickle
 
 import pytest
 
-from policy_gate.errors import InvalidInputError
-from policy_gate.policy_file import cautions, load_policy, parse_policy
-from policy_gate.policy_text import as_tables, as_text
+from recoup.domain.errors import InvalidInputError
+from recoup.policy_gate.policy_file import load_policy, parse_policy, policy_warnings
+from recoup.policy_gate.policy_text import as_tables, as_text
 from tests.support.records import policy
 
 SEGMENT = '[[segments]]\nname = "s"\nowner = "o"\n'
@@ -76,5 +76,5 @@ def test_the_policy_as_shown_can_be_used_as_a_file():
 
 
 def test_a_raised_limit_gets_a_caution():
-    assert cautions(policy()) == []
-    assert "visa" in cautions(policy("networks.visa.max_declines_30d = 20"))[0]
+    assert policy_warnings(policy()) == []
+    assert "visa" in policy_warnings(policy("networks.visa.max_declines_30d = 20"))[0]

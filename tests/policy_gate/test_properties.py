@@ -6,16 +6,18 @@ import numpy as np
 import pytest
 from msgspec.structs import replace
 
-from policy_gate.assessment import breaches, replay
-from policy_gate.frames import frame_of, history_of
-from policy_gate.gate import Permit, judge
-from policy_gate.spans import contains
-from policy_gate.times import DAY, HOUR, MINUTE, moment
+from recoup.domain.log import Log, frame_of
+from recoup.domain.times import DAY, HOUR, MINUTE, to_datetime
+from recoup.policy_gate.gate import Permit, evaluate
+from recoup.policy_gate.intervals import contains
+from recoup.policy_gate.log_history import history_of
+from recoup.policy_gate.replay import breaches, replay
+from recoup.scheduling.context import DecisionContext
+from recoup.scheduling.deployment import Deployment
+from recoup.scheduling.scheduler import decide
 from tests.support.histories import random_case
 from tests.support.naive_gate import forbids
 from tests.support.records import policy
-from timing.decide import Ask, decide
-from timing.lineup import Lineup
 
 CASES = [random_case(seed) for seed in range(700)]
 BUDGETS = [(8, 14), (3, 7), (19, 60), (30, 90)]
@@ -26,9 +28,9 @@ def budget(retries, days, more="", explore=0):
 
 
 def naive(case, at, retries=8, days=14):
-    reserved = [(token, moment(when)) for _, token, when in case.reservations]
+    reserved = [(token, to_datetime(when)) for _, token, when in case.reservations]
     history = (case.attempts, case.events, reserved, case.manual)
-    return forbids(moment(at), case.payment_id, *history, retries, timedelta(days))
+    return forbids(to_datetime(at), case.payment_id, *history, retries, timedelta(days))
 
 
 def times_to_try(case, verdict, rng):
@@ -44,13 +46,13 @@ def times_to_try(case, verdict, rng):
 def test_the_gate_allows_exactly_the_times_that_the_naive_checker_does(retries, days):
     rng, seen = random.Random(0), Counter()
     for seed, (case, verdict) in enumerate(
-        zip(CASES, judge(CASES, budget(retries, days)), strict=True)
+        zip(CASES, evaluate(CASES, budget(retries, days)), strict=True)
     ):
         for at in times_to_try(case, verdict, rng):
             rule = naive(case, at, retries, days)
             seen[rule] += 1
             assert contains(verdict.allowed, at) == (rule is None), (
-                f"seed {seed}: {rule} at {moment(at)}"
+                f"seed {seed}: {rule} at {to_datetime(at)}"
             )
     assert min(seen[rule] for rule in (None, "state", "decline", "budget", "counter", "rail")) > 20
 
@@ -59,23 +61,23 @@ def test_the_gate_allows_exactly_the_times_that_the_naive_checker_does(retries, 
     ("timing", "explore"), [("fixed", 0), ("rules", 0), ("model", 0), ("model", 1)]
 )
 def test_no_timing_chooses_a_forbidden_time(timing, explore):
-    terms = budget(8, 14, f'timing = "{timing}"', explore)
-    decisions = decide([Ask(case, "dec_1") for case in CASES], terms, Lineup())
+    effective = budget(8, 14, f'timing = "{timing}"', explore)
+    decisions = decide([DecisionContext(case, "dec_1") for case in CASES], effective, Deployment())
     retries = [(case, one) for case, one in zip(CASES, decisions, strict=True) if one.retry_at]
     assert len(retries) > 200
     for case, decision in retries:
-        at = (decision.retry_at - moment(0)) // timedelta(microseconds=1)
+        at = (decision.retry_at - to_datetime(0)) // timedelta(microseconds=1)
         assert at >= case.now and naive(case, at) is None, f"seed {CASES.index(case)}"
 
 
 def test_a_verdict_depends_on_neither_order_nor_the_rest_of_the_batch():
-    for case, together in zip(CASES[:200], judge(CASES[:200], policy()), strict=True):
-        (alone,) = judge([case._replace(attempts=case.attempts[::-1])], policy())
+    for case, together in zip(CASES[:200], evaluate(CASES[:200], policy()), strict=True):
+        (alone,) = evaluate([case._replace(attempts=case.attempts[::-1])], policy())
         assert alone.allowed == together.allowed
 
 
 def test_a_replayed_log_breaks_a_rule_exactly_where_the_gate_would_have_refused():
-    terms, rng, refused = policy(), random.Random(1), Counter()
+    effective, rng, refused = policy(), random.Random(1), Counter()
     for seed, case in enumerate(CASES[:120]):
         at = case.now + rng.choice([1, 13, 30, 200]) * HOUR
         last = max(
@@ -85,14 +87,16 @@ def test_a_replayed_log_breaks_a_rule_exactly_where_the_gate_would_have_refused(
         retry = replace(
             last,
             attempt_id="retry",
-            attempted_at=moment(at),
+            attempted_at=to_datetime(at),
             resolved_at=None,
             initiator="merchant",
             trigger=trigger,
         )
-        history = history_of(frame_of([*case.attempts, retry]), case.events, terms)
-        broken = list(breaches(history, replay(history, terms, np.array([len(history.facts) - 1]))))
-        (verdict,) = judge([case._replace(now=at, proposed_at=at, reservations=())], terms)
+        history = history_of(Log(frame_of([*case.attempts, retry]), case.events), effective)
+        broken = list(
+            breaches(history, replay(history, effective, np.array([len(history.facts) - 1])))
+        )
+        (verdict,) = evaluate([case._replace(now=at, proposed_at=at, reservations=())], effective)
         assert bool(broken) != isinstance(verdict.ruling, Permit), f"seed {seed}"
         refused[bool(broken)] += 1
     assert min(refused[True], refused[False]) > 20

@@ -2,12 +2,12 @@
 
 import pytest
 
-from policy_gate import gate
-from policy_gate.gate import Case, Permit, judge
-from policy_gate.records import Attempt
-from policy_gate.reports import join_reports
-from policy_gate.rules import RULES
-from policy_gate.times import micros, moment
+from recoup.domain.records import Attempt
+from recoup.domain.times import to_datetime, to_micros
+from recoup.policy_gate import gate
+from recoup.policy_gate.gate import GateInput, Permit, evaluate
+from recoup.policy_gate.merging import merge_reports
+from recoup.policy_gate.rules import RULES
 from tests.support.records import DAY, at, attempt, event, hours_of, policy, updated
 
 ACH = {"method": "ach", "network": None}
@@ -15,11 +15,12 @@ PIX = {"method": "pix_automatico", "network": None, "decline_code": "insufficien
 
 
 def verdict(*facts, now=50, text="", proposed=None, **asked):
-    events, terms = [f for f in facts if not isinstance(f, Attempt)], policy(text)
-    attempts = join_reports([f for f in facts if isinstance(f, Attempt)], events, terms)
-    proposed_at = None if proposed is None else micros(at(proposed))
-    return judge(
-        [Case("inv", micros(at(now)), attempts, events, proposed_at=proposed_at, **asked)], terms
+    events, effective = [f for f in facts if not isinstance(f, Attempt)], policy(text)
+    attempts = merge_reports([f for f in facts if isinstance(f, Attempt)], events, effective)
+    proposed_at = None if proposed is None else to_micros(at(proposed))
+    return evaluate(
+        [GateInput("inv", to_micros(at(now)), attempts, events, proposed_at=proposed_at, **asked)],
+        effective,
     )[0]
 
 
@@ -30,7 +31,7 @@ def rule(*facts, **asked):
 
 def allowed(*facts, **asked):
     return [
-        tuple(round(hours_of(moment(t)), 3) for t in span)
+        tuple(round(hours_of(to_datetime(t)), 3) for t in span)
         for span in verdict(*facts, **asked).allowed
     ]
 
@@ -194,7 +195,7 @@ def test_quiet_hours_are_the_customer_s_and_may_pass_midnight():
 
 def test_a_held_proposal_says_when_it_would_be_allowed():
     ruling = verdict(attempt(0, network="mastercard", advice_code="26"), now=1, proposed=5).ruling
-    assert (ruling.action, moment(ruling.ask_again_at)) == ("hold", at(48))
+    assert (ruling.action, to_datetime(ruling.ask_again_at)) == ("hold", at(48))
 
 
 def test_a_proposed_time_that_has_passed_is_held():
@@ -231,7 +232,7 @@ def test_the_last_matching_segment_in_force_wins(fields, now, days):
 
 
 def test_a_rule_that_fails_allows_nothing(monkeypatch):
-    monkeypatch.setattr(gate, "RULES", (*RULES, RULES[0]._replace(bar=lambda s, terms: 1 / 0)))
+    monkeypatch.setattr(gate, "RULES", (*RULES, RULES[0]._replace(bar=lambda s, effective: 1 / 0)))
     assert rule(attempt(0)) == "hold gate.rule_failed"
 
 

@@ -7,8 +7,8 @@ import httpx
 import psutil
 import pytest
 
-from serving.http import batcher
-from serving.launch import running
+from recoup.serving.http import batcher
+from recoup.serving.launch import running
 from tests.support.postgres import private_postgres
 from tests.support.records import as_json, attempt
 

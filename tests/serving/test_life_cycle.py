@@ -1,9 +1,9 @@
 import pytest
 
-from ledger import book
-from policy_gate.decision import Request
-from policy_gate.errors import ConflictError, InvalidInputError, NotFoundError
-from serving import upkeep
+from recoup.domain.decisions import Request
+from recoup.domain.errors import ConflictError, InvalidInputError, NotFoundError
+from recoup.ledger import session
+from recoup.serving import admin
 from tests.support.records import (
     DAY,
     Billing,
@@ -19,9 +19,9 @@ from tests.support.records import (
 
 @pytest.fixture
 def billing(database_url):
-    desk = Billing(database_url)
-    yield desk
-    desk.ledger.close()
+    service = Billing(database_url)
+    yield service
+    service.ledger.close()
 
 
 def outcome(billing, decision, **fields):
@@ -50,7 +50,7 @@ def test_asking_again_gives_the_same_decision_until_it_lapses(billing):
 def test_a_lapsed_retry_is_replaced_without_anyone_asking(billing):
     first = billing.ask(attempt(0))
     billing.hours = hours_of(first.lapses_at) + 1
-    assert first not in billing.whole_queue("due")
+    assert first not in billing.list_queue("due")
     assert billing.current().supersedes == first.decision_id
 
 
@@ -66,13 +66,13 @@ def test_a_new_policy_supersedes_and_the_old_one_s_text_is_kept(billing, databas
 def test_a_retry_goes_from_due_to_confirmed_to_paid(billing):
     first = billing.ask(attempt(0))
     assert billing.confirm(first.decision_id).reason == "not_due"
-    assert billing.whole_queue("due") == []
+    assert billing.list_queue("due") == []
     billing.wait_for(first)
-    assert billing.whole_queue("due") == [first]
+    assert billing.list_queue("due") == [first]
     once, twice = billing.confirm(first.decision_id), billing.confirm(first.decision_id)
     assert (once.allowed, once.repeat, twice.allowed, twice.repeat) == (True, False, True, True)
     assert once.idempotency_key == twice.idempotency_key == first.idempotency_key
-    assert billing.whole_queue("due") == []
+    assert billing.list_queue("due") == []
     assert billing.ask().action == "hold"
     (second,) = billing.tell(outcome(billing, first)).decisions
     assert billing.confirm(first.decision_id).reason == "already_attempted"
@@ -224,14 +224,14 @@ def test_a_reservation_takes_a_card_s_last_place_until_it_is_freed(billing):
 def test_an_unknown_outcome_never_times_out_and_waits_for_a_person(billing):
     first = billing.ask(attempt(0))
     confirmed(billing, first)
-    assert billing.whole_queue("overdue") == []
+    assert billing.list_queue("overdue") == []
     billing.hours += 3 * DAY
     assert billing.ask().reason == "outcome_unknown"
-    assert [one.payment_id for one in billing.whole_queue("overdue")] == ["inv"]
-    (after,) = upkeep.resolve(
+    assert [one.payment_id for one in billing.list_queue("overdue")] == ["inv"]
+    (after,) = admin.resolve(
         billing, first.attempt_id, "failed", "ops", "not at the provider", None
     ).decisions
-    assert (after.action, billing.whole_queue("overdue")) == ("retry", [])
+    assert (after.action, billing.list_queue("overdue")) == ("retry", [])
 
 
 def test_a_late_success_cancels_the_plan_and_two_are_an_incident(billing):
@@ -246,11 +246,11 @@ def test_a_late_success_cancels_the_plan_and_two_are_an_incident(billing):
 def test_customers_are_listed_for_contact_from_the_third_decline_until_they_pay(billing):
     billing.hours = 30
     billing.ask(attempt(0), attempt(5))
-    assert billing.whole_queue("contact") == []
+    assert billing.list_queue("contact") == []
     third = billing.ask(attempt(25))
-    assert billing.whole_queue("contact") == [third]
+    assert billing.list_queue("contact") == [third]
     billing.tell(event(29, "payment_paid"))
-    assert billing.whole_queue("contact") == []
+    assert billing.list_queue("contact") == []
 
 
 def test_queues_and_changes_can_be_read_a_page_at_a_time(billing):
@@ -296,7 +296,7 @@ def test_a_payment_is_found_by_any_of_its_ids(billing):
 
 def test_a_card_with_too_long_a_history_is_held_and_its_facts_are_kept(billing, monkeypatch):
     billing.tell(*(attempt(-900 - k, payment_id=f"old{k}", status="succeeded") for k in range(150)))
-    monkeypatch.setattr(book, "MAX_LINKED_FACTS", 20)
+    monkeypatch.setattr(session, "MAX_LINKED_FACTS", 20)
     assert billing.ask(attempt(0)).reason == "history_too_long"
     monkeypatch.undo()
     assert billing.ask().action == "retry"

@@ -6,11 +6,11 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from serving.launch import running
+from recoup.serving.launch import running
+from recoup.training.registry import Registry, promote
 from tests.support.mlflow_server import mlflow_server
 from tests.support.records import as_json, attempt, policy
 from tests.support.trained import copy_trained_home
-from training.registry import Registry, promote
 
 CARDS, PAYMENTS, PLACES = 12, 8, 3
 

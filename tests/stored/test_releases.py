@@ -8,10 +8,10 @@ from pathlib import Path
 
 import pytest
 
-from policy_gate.policy_file import load_policy
+from recoup.model import Model
+from recoup.policy_gate.policy_file import load_policy
+from recoup.scheduling.deployment import Deployment
 from tests.support.records import Billing, as_json, hours_of
-from timing.lineup import Lineup
-from timing.model import Model
 
 RELEASES = sorted(path.parent for path in Path(__file__).parent.glob("*/ledger.sql"))
 pytestmark = pytest.mark.parametrize("release", RELEASES, ids=lambda path: path.name)
@@ -20,8 +20,8 @@ pytestmark = pytest.mark.parametrize("release", RELEASES, ids=lambda path: path.
 def opened(release, folder):
     with closing(sqlite3.connect(folder / "ledger.db")) as database:
         database.executescript((release / "ledger.sql").read_text())
-    lineup = Lineup(Model.load(release / "model", "1"))
-    billing = Billing(f"sqlite:///{folder}/ledger.db", lineup=lineup)
+    deployment = Deployment(Model.load(release / "model", "1"))
+    billing = Billing(f"sqlite:///{folder}/ledger.db", deployment=deployment)
     billing.policy = load_policy(release / "policy.toml")
     return billing, json.loads((release / "timelines.json").read_text())
 

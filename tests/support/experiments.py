@@ -2,14 +2,14 @@
 
 import numpy as np
 
-from pipelines.experiments import enrol, measure
-from pipelines.log import Log
-from pipelines.outcomes import Outcomes
-from policy_gate.frames import frame_of
-from policy_gate.times import micros
+from recoup.domain.log import Log, frame_of
+from recoup.domain.times import to_micros
+from recoup.evaluation.experiments.enrolment import enrol
+from recoup.evaluation.experiments.launch import Design, entry
+from recoup.evaluation.experiments.measure import measure
+from recoup.evaluation.outcomes.payments import Outcomes
+from recoup.scheduling.arms import Arm, AuditStamp, Criteria
 from tests.support.records import DAY, at, attempt, policy
-from timing.arms import Act, Arm, Criteria
-from training.experiments.launch import Design, entry
 
 WEEK = 7 * DAY
 HALVES = [Arm("control", "fixed", 0.5), Arm("treatment", "rules", 0.5)]
@@ -18,7 +18,7 @@ HALVES = [Arm("control", "fixed", 0.5), Arm("treatment", "rules", 0.5)]
 def experiment(arms=HALVES, name="trial", cohort=None, weeks=4, text="", **criteria):
     """With no `weeks`, a hold."""
     design = Design(weeks=weeks, criteria=Criteria(**criteria)) if weeks else None
-    return entry(name, list(arms), cohort or {}, policy(text), Act("ann", at(0)), design)
+    return entry(name, list(arms), cohort or {}, policy(text), AuditStamp("ann", at(0)), design)
 
 
 def failure(number, hours=0, code="51", **fields):
@@ -27,15 +27,15 @@ def failure(number, hours=0, code="51", **fields):
     return attempt(hours, code, **ids | {"customer_id": f"cus{number}"} | fields)
 
 
-def played(trial, chances, payments=600, **fields):
+def played(trial, probabilities, payments=600, **fields):
     """Failures spread over the experiment, each retried once with its arm's chance."""
     rng, attempts = np.random.default_rng(0), []
     for number in range(payments):
-        hours, place = number * trial.weeks * WEEK / payments, trial.place_of(f"cus{number}")
-        status = "succeeded" if rng.random() < chances[place] else "failed"
+        hours, index = number * trial.weeks * WEEK / payments, trial.arm_index(f"cus{number}")
+        status = "succeeded" if rng.random() < probabilities[index] else "failed"
         attempts += [
             failure(number, hours, **fields),
-            failure(number, hours + DAY, status=status, arm=trial.arms[place].name, **fields),
+            failure(number, hours + DAY, status=status, arm=trial.arms[index].name, **fields),
         ]
     return attempts
 
@@ -45,5 +45,5 @@ def log_of(attempts, events=()):
 
 
 def result_of(trial, attempts, weeks=10, events=(), text=""):
-    outcomes = Outcomes.of(log_of(attempts, events), policy(text), micros(at(weeks * WEEK)))
+    outcomes = Outcomes.of(log_of(attempts, events), policy(text), to_micros(at(weeks * WEEK)))
     return measure(enrol(trial, outcomes, None), outcomes)

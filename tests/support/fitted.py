@@ -2,12 +2,13 @@
 
 from functools import cache
 
-from pipelines.simulation.merchant import Merchant
-from pipelines.simulation.simulate import simulate
-from policy_gate.gate import Case, judge
-from policy_gate.times import micros
+from recoup.domain.times import to_micros
+from recoup.policy_gate.gate import GateInput, evaluate
+from recoup.policy_gate.log_history import history_of
+from recoup.simulation.merchant import Merchant
+from recoup.simulation.simulate import simulate
+from recoup.training.fitting import FitOptions, fit_model
 from tests.support.records import policy
-from training.fitting import FitOptions, fit_model
 
 
 @cache
@@ -17,7 +18,7 @@ def simulation():
 
 @cache
 def history():
-    return simulation().log.history(policy())
+    return history_of(simulation().log, policy())
 
 
 @cache
@@ -28,7 +29,7 @@ def fitted():
 def permits(*histories, text=""):
     """A permit for the last attempt of each list, asked as soon as its outcome is known."""
     cases = [
-        Case(own[-1].payment_id, micros(own[-1].resolved_at or own[-1].attempted_at), own)
+        GateInput(own[-1].payment_id, to_micros(own[-1].resolved_at or own[-1].attempted_at), own)
         for own in histories
     ]
-    return [verdict.ruling for verdict in judge(cases, policy(text))]
+    return [verdict.ruling for verdict in evaluate(cases, policy(text))]

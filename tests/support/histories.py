@@ -2,9 +2,9 @@
 
 import random
 
-from policy_gate.gate import Case
-from policy_gate.history import Reservation
-from policy_gate.times import micros
+from recoup.domain.times import to_micros
+from recoup.policy_gate.gate import GateInput
+from recoup.policy_gate.history import Reservation
 from tests.support.records import DAY, at, attempt, event, updated
 
 _LOCAL = {"network": None, "processor": None}
@@ -46,12 +46,14 @@ def random_case(seed):
     )
     events += [event(0.3, rng.choice(["payment_paid", "payment_closed"]))] * (rng.random() < 0.04)
     reserved = [
-        Reservation(f"live{k}", "pm", micros(at(now + rng.randrange(9 * DAY))))
+        Reservation(f"live{k}", "pm", to_micros(at(now + rng.randrange(9 * DAY))))
         for k in range(rng.choice([0, 0, 2, 6]))
     ]
     attempts = own + others
     rng.shuffle(attempts)
-    return Case("inv", micros(at(now)), attempts, events, reserved, manual=rng.random() < 0.15)
+    return GateInput(
+        "inv", to_micros(at(now)), attempts, events, reserved, manual=rng.random() < 0.15
+    )
 
 
 def _card_attempts(rng):

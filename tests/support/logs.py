@@ -3,8 +3,8 @@
 import csv
 from pathlib import Path
 
-from pipelines.reading import ReadOptions, read_log
-from policy_gate.frames import attempts_of
+from recoup.domain.log import attempts_of
+from recoup.pipelines.ingest import ReadOptions, read_log
 
 EXPORTS = Path(__file__).parents[1] / "pipelines" / "exports"
 USUAL = {

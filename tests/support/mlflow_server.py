@@ -7,7 +7,7 @@ from urllib.request import urlopen
 
 import psutil
 
-from serving.launch import free_port
+from recoup.serving.launch import free_port
 
 
 @contextmanager

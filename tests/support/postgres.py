@@ -11,7 +11,7 @@ from pathlib import Path
 import psycopg
 import pytest
 
-from serving.launch import free_port
+from recoup.serving.launch import free_port
 
 
 def needs(found, what):

@@ -5,6 +5,6 @@ from tests.support.records import Billing
 
 def ask_in_step(url, payment_ids, barrier, answers):
     billing = Billing(url)
-    for place, payment_id in enumerate(payment_ids):
+    for index, payment_id in enumerate(payment_ids):
         barrier.wait(60)
-        answers.put((place, billing.ask(payment_id=payment_id).action))
+        answers.put((index, billing.ask(payment_id=payment_id).action))

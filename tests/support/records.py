@@ -4,13 +4,12 @@ from datetime import UTC, datetime, timedelta
 
 import msgspec
 
-from ledger.database import Ledger
-from policy_gate.decision import Request
-from policy_gate.policy_file import parse_policy
-from policy_gate.records import Attempt, Event
-from policy_gate.times import micros
-from serving.desk import Desk
-from serving.messages import News
+from recoup.domain.decisions import FactBatch, Request
+from recoup.domain.records import Attempt, Event
+from recoup.domain.times import to_micros
+from recoup.ledger.database import Ledger
+from recoup.policy_gate.policy_file import parse_policy
+from recoup.serving.decision_service import DecisionService
 
 START = datetime(2026, 5, 4, 10, tzinfo=UTC)
 DAY = 24
@@ -64,12 +63,12 @@ def as_json(record):
     return msgspec.to_builtins(record)
 
 
-class Billing(Desk):
+class Billing(DecisionService):
     """A desk whose clock a test moves."""
 
-    def __init__(self, url, text="", lineup=None):
+    def __init__(self, url, text="", deployment=None):
         self.hours = 0.0
-        super().__init__(Ledger(url), policy(text), lineup, lambda: micros(at(self.hours)))
+        super().__init__(Ledger(url), policy(text), deployment, lambda: to_micros(at(self.hours)))
 
     def ask(self, *attempts, payment_id="inv", **fields):
         return self.decide(Request(payment_id=payment_id, attempts=list(attempts), **fields))
@@ -77,7 +76,7 @@ class Billing(Desk):
     def tell(self, *facts):
         attempts = [fact for fact in facts if isinstance(fact, Attempt)]
         return self.record(
-            News(attempts=attempts, events=[f for f in facts if isinstance(f, Event)])
+            FactBatch(attempts=attempts, events=[f for f in facts if isinstance(f, Event)])
         )
 
     def wait_for(self, decision):

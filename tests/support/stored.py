@@ -1,15 +1,15 @@
 import sqlalchemy as sa
 
-from ledger.rows import read_fact
-from ledger.schema import facts
-from serving.admission import split
+from recoup.ledger.rows import read_fact
+from recoup.ledger.schema import facts
+from recoup.serving.admission import merge_facts
 
 
-def stored_facts(desk):
+def stored_facts(service):
     """The ledger's attempts and events, read one record at a time."""
     query = sa.select(facts.c.is_event, facts.c.body).order_by(facts.c.id)
-    with desk.ledger.reading() as connection:
-        return split([read_fact(*row) for row in connection.execute(query)], desk.policy)
+    with service.ledger.reading() as connection:
+        return merge_facts([read_fact(*row) for row in connection.execute(query)], service.policy)
 
 
 def run_data(registry, run_id):

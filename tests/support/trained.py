@@ -8,14 +8,14 @@ from pathlib import Path
 
 from click.testing import CliRunner
 
-from pipelines.log import Log
+from recoup.api.models import Models, simulate
 from recoup.cli import main
-from recoup.modelling import Models, simulate
+from recoup.domain.log import Log
 from recoup.settings import Settings
+from recoup.training.registry import Registry
+from recoup.training.registry.runs import recording
 from tests.support.browser import HOSTILE
 from tests.support.records import policy
-from training.registry import Registry
-from training.registry.runs import recording
 
 SCHEDULE = "[schedule]\nmax_retries = 4\nwindow_days = 28\n"
 

@@ -1,29 +1,30 @@
 import numpy as np
 import pytest
 
-from features.observations import observe
-from features.retry import retry_features
-from pipelines.simulation.merchant import Merchant
-from pipelines.simulation.play import Arena
-from pipelines.simulation.simulate import simulate
-from policy_gate.frames import frame_of, history_of
+from recoup.domain.log import Log, frame_of
+from recoup.features.observations import observe
+from recoup.features.retry import retry_features
+from recoup.model.habits import DIAL_SIZES
+from recoup.model.pad import MODEL_FEATURES
+from recoup.policy_gate.log_history import history_of
+from recoup.scheduling.deployment import Deployment
+from recoup.simulation.backtest import Backtest
+from recoup.simulation.merchant import Merchant
+from recoup.simulation.simulate import simulate
+from recoup.training.fitting import FitOptions, fit_model
+from recoup.training.fitting.boosting import DEFAULTS, boost
+from recoup.training.fitting.checks import check
+from recoup.training.fitting.fit import split_by_time
+from recoup.training.fitting.habits import Gauge, runs_of
+from recoup.training.fitting.notes import support_notes
+from recoup.training.fitting.results import TrainingSample
 from tests.support.fitted import fitted, history, simulation
 from tests.support.records import attempt, policy
-from timing.lineup import Lineup
-from timing.model.habits import DIAL_SIZES
-from timing.model.pad import MODEL_FEATURES
-from training.fitting import FitOptions, fit_model
-from training.fitting.boosting import DEFAULTS, boost
-from training.fitting.checks import check
-from training.fitting.fit import split_by_time
-from training.fitting.habits import Gauge, runs_of
-from training.fitting.notes import support_notes
-from training.fitting.results import Sample
 
 
 def test_the_model_beats_a_fixed_schedule_with_fewer_retries():
-    arena = Arena(simulation(), policy())
-    model, fixed = arena.play(Lineup(fitted().model)), arena.play(Merchant())
+    backtest = Backtest(simulation(), policy())
+    model, fixed = backtest.play(Deployment(fitted().model)), backtest.play(Merchant())
     assert model.lift_over(fixed)[0] > 1
     assert model.retries.sum() < 0.8 * fixed.retries.sum()
 
@@ -59,7 +60,7 @@ def test_nothing_known_after_until_reaches_the_model():
     attempts.loc[later, "status"] = "succeeded"
     one, other = (
         fit_model(own, policy(), FitOptions(until=until))
-        for own in (history(), history_of(attempts, log.events, policy()))
+        for own in (history(), history_of(Log(attempts, log.events), policy()))
     )
     assert one.trained_until < until
     assert one.model.parts.booster == other.model.parts.booster
@@ -81,7 +82,7 @@ def test_nothing_known_after_until_reaches_the_model():
     ],
 )
 def test_a_log_that_cannot_teach_leaves_every_payment_to_the_rules(attempts):
-    made = fit_model(history_of(frame_of(attempts), [], policy()), policy(), FitOptions())
+    made = fit_model(history_of(Log(frame_of(attempts), []), policy()), policy(), FitOptions())
     assert made.model.parts.population.methods == ()
     assert "Every payment stays on rules" in made.notes[-1]
 
@@ -101,7 +102,7 @@ def test_training_says_that_a_fixed_schedule_teaches_little_of_other_waits():
         table = retry_features(observed.rows, questions, rows["at"], log_history.profiles, {})
         return " ".join(support_notes(table))
 
-    assert "one fixed schedule" in notes(simulate(800, seed=1).log.history(policy()))
+    assert "one fixed schedule" in notes(history_of(simulate(800, seed=1).log, policy()))
     assert "one fixed schedule" not in notes(history())
 
 
@@ -110,7 +111,7 @@ def sample(seed, effect):
     rng = np.random.default_rng(seed)
     table = rng.normal(size=(4000, len(MODEL_FEATURES))).astype(np.float32)
     table[:, MODEL_FEATURES.index("habit_margin")] = np.log(0.25)
-    return Sample(table, rng.logistic(size=4000) < np.log(0.25) + effect * table[:, 0])
+    return TrainingSample(table, rng.logistic(size=4000) < np.log(0.25) + effect * table[:, 0])
 
 
 def test_trees_learn_what_the_habits_miss_and_stop_at_noise():
@@ -165,7 +166,7 @@ def test_a_log_with_no_optional_fields_still_teaches_and_training_says_what_is_m
     bare = log.attempts.assign(
         **{name: log.attempts[name].cat.set_categories([]) for name in absent}
     )
-    made = fit_model(history_of(bare, log.events, policy()), policy(), FitOptions())
+    made = fit_model(history_of(Log(bare, log.events), policy()), policy(), FitOptions())
     assert made.metrics["log_loss"] < 0.95 * made.metrics["log_loss_of_constant"]
     assert sum("Most attempts have no" in note for note in made.notes) == 3
 

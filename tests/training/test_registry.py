@@ -8,14 +8,23 @@ import time
 import pandas as pd
 import pytest
 
-from pipelines.log import Log
-from pipelines.reading import read_log
-from pipelines.train.reserve import kept_log
-from policy_gate.errors import InvalidInputError, NotFoundError
-from policy_gate.gate import Case
-from policy_gate.times import micros
-from recoup.client import Recoup
-from recoup.modelling import Models, simulate
+from recoup.api.client import Recoup
+from recoup.api.models import Models, simulate
+from recoup.domain.errors import InvalidInputError, NotFoundError
+from recoup.domain.log import Log
+from recoup.domain.times import to_micros
+from recoup.features.cohorts import first_failures
+from recoup.pipelines.ingest import read_log
+from recoup.policy_gate.gate import GateInput
+from recoup.policy_gate.log_history import history_of
+from recoup.scheduling.context import DecisionContext
+from recoup.scheduling.scheduler import decide
+from recoup.serving import deployment_source
+from recoup.serving.deployment_source import DeploymentSource
+from recoup.training.holdout import load_holdout
+from recoup.training.registry import RegistryUnavailableError, promote
+from recoup.training.registry.registry import BrokenModelError
+from recoup.training.registry.summary import summary_of
 from tests.support.mlflow_server import mlflow_server
 from tests.support.records import as_json, at, attempt, policy
 from tests.support.stored import run_data
@@ -28,11 +37,6 @@ from tests.support.trained import (
     run,
     settings_of,
 )
-from timing.decide import Ask, decide
-from training.comparison.cohorts import first_failures
-from training.registry import LineupSource, RegistryUnavailableError, promote, source
-from training.registry.registry import BrokenModelError
-from training.registry.summary import summary_of
 
 
 @pytest.fixture
@@ -40,13 +44,13 @@ def registry(home):
     return copy_trained_home(home)
 
 
-def decision_of(lineup):
-    case = Case("inv", micros(at(1)), [attempt()])
-    return decide([Ask(case, "dec_1")], policy(), lineup)[0]
+def decision_of(deployment):
+    case = GateInput("inv", to_micros(at(1)), [attempt()])
+    return decide([DecisionContext(case, "dec_1")], policy(), deployment)[0]
 
 
 def source_of(home):
-    return LineupSource(settings_of(home).tracking_uri, home)
+    return DeploymentSource(settings_of(home).tracking_uri, home)
 
 
 def files_of(home):
@@ -70,12 +74,12 @@ def test_a_run_records_what_explains_its_model_and_no_pickle(registry, home):
 
 def test_the_reserved_payments_are_later_than_training_and_name_nobody(registry):
     version, whole = registry.resolve(1), explored_log()
-    kept = kept_log(registry, version.run_id)
+    kept = load_holdout(registry, version.run_id)
 
     def later(log):
-        history = log.history(policy())
+        history = history_of(log, policy())
         facts = history.facts[first_failures(history)]
-        return facts[facts["at"] > micros(version.trained_until)][
+        return facts[facts["at"] > to_micros(version.trained_until)][
             ["at", "amount", "bucket"]
         ].tolist()
 
@@ -128,9 +132,9 @@ def test_mlflow_is_not_imported_for_an_absent_or_unchanged_store(registry, home,
     os.utime(home / "mlflow.db", (time.time() - 10,) * 2)
     source_of(home).refresh()
     code = (
-        "import sys, pathlib; from training.registry import LineupSource\n"
+        "import sys, pathlib; from training.registry import DeploymentSource\n"
         "for home in map(pathlib.Path, sys.argv[1:]):\n"
-        "    model = LineupSource(f'sqlite:///{home}/mlflow.db', home).refresh().champion\n"
+        "    model = DeploymentSource(f'sqlite:///{home}/mlflow.db', home).refresh().champion\n"
         "    print(model and model.version, 'mlflow' in sys.modules)"
     )
     words = [sys.executable, "-c", code, tmp_path / "none", home]
@@ -152,7 +156,7 @@ def test_a_champion_that_will_not_load_leaves_timing_to_the_rules_until_mended(
     with pytest.raises(BrokenModelError):
         promote(registry, "1")
     stored.write_bytes(good)
-    monkeypatch.setattr(source, "RETRY_BROKEN_SECONDS", 0)
+    monkeypatch.setattr(deployment_source, "RETRY_BROKEN_SECONDS", 0)
     assert decision_of(lineups.refresh()).timing_method == "model"
 
 
@@ -223,14 +227,14 @@ def test_a_real_server_holds_the_models_and_its_loss_stops_no_decision(
         assert json.loads(run("train", tmp_path / "log.csv", "--json").stdout)["version"] == "1"
         run("promote", 1, "--force")
         shutil.rmtree(client_home)
-        lineups = LineupSource(uri, client_home)
+        lineups = DeploymentSource(uri, client_home)
         assert decision_of(lineups.refresh()).model_version == "1"
         assert [path.name for path in client_home.iterdir()] == ["models"]
     with pytest.raises(RegistryUnavailableError):
         lineups.refresh()
-    assert decision_of(LineupSource(uri, client_home).refresh()).model_version == "1"
+    assert decision_of(DeploymentSource(uri, client_home).refresh()).model_version == "1"
     with pytest.raises(RegistryUnavailableError):
-        LineupSource(uri, tmp_path / "new").refresh()
+        DeploymentSource(uri, tmp_path / "new").refresh()
     refusal = run("models", status=1).stderr
     assert f"127.0.0.1:{port}" in refusal and "secret" not in refusal
     assert "secret" not in (client_home / "models/seen.json").read_text()

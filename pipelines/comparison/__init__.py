@@ -1,1 +1,0 @@
-"""The comparison run: gather the evidence, give a verdict, write the report, and promote."""

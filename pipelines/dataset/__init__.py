@@ -1,1 +1,0 @@
-"""From an attempt log to the timing dataset, and its file."""

@@ -1,1 +1,0 @@
-"""The whole job on simulated data, in a home of its own."""

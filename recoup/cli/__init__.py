@@ -1,0 +1,41 @@
+"""The `recoup` command."""
+
+import atexit
+import gc
+import os
+import pkgutil
+from importlib import import_module
+from typing import Any
+
+import click
+
+from recoup.domain.errors import RecoupError
+
+
+class Commands(click.Group):
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except RecoupError as error:
+            raise click.ClickException(str(error)) from None
+        except BrokenPipeError:
+            raise
+        except OSError as error:
+            raise click.ClickException(str(RecoupError(str(error)))) from None
+
+
+@click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="recoup")
+def main() -> None:
+    """Retry failed recurring payments: rules decide whether, a model decides when."""
+    # The libraries make a million lasting objects as they load, and the collector would look
+    # through them again and again, and once more on the way out.
+    gc.set_threshold(100_000, 20, 20)
+    atexit.register(gc.freeze)
+    # No matrix here is large, and OpenBLAS's idle threads would spin on the other cores.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+
+
+for _module in pkgutil.iter_modules(__path__):
+    for _command in getattr(import_module(f"recoup.cli.{_module.name}"), "COMMANDS", ()):
+        main.add_command(_command)

@@ -1,0 +1,126 @@
+"""Commands on the ledger: `import`, `timeline`, `waiting`, `resolve` and `erase`."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Literal
+
+import click
+
+from recoup.cli.common import json_option, policy_option, print_json, progress
+from recoup.cli.log_options import LOG_PATH, log_options, open_log
+from recoup.settings import Settings
+
+if TYPE_CHECKING:
+    from recoup.pipelines.ingest import ReadOptions
+    from recoup.serving.decision_service import DecisionService
+
+
+def _service(policy_file: Path | None) -> "DecisionService":
+    """News can change decisions, so these commands time them as the service would."""
+    from recoup.serving.setup import policy_in_force, service_with_models
+
+    return service_with_models(Settings.load(), policy_in_force(policy_file))
+
+
+@click.command("import")
+@click.argument("logs", nargs=-1, required=True, type=LOG_PATH)
+@log_options
+@policy_option
+@json_option
+def import_log(
+    logs: tuple[Path, ...], read_options: "ReadOptions", policy_file: Path | None, as_json: bool
+) -> None:
+    """Add a log to the ledger. Importing it again changes nothing."""
+    from recoup.serving.importing import import_history
+
+    service = _service(policy_file)
+    log = open_log(logs, read_options, service.policy)
+    rows = log.attempts
+    added = import_history(service, rows, log.events, progress)
+    if as_json:
+        print_json({"attempts": len(rows), "events": len(log.events), "added": added})
+    else:
+        click.echo(
+            f"Read {len(rows):,} attempts and {len(log.events):,} events; {added:,} were new."
+        )
+
+
+@click.command()
+@click.argument("any_id", metavar="PAYMENT_ID")
+@policy_option
+@json_option
+def timeline(any_id: str, policy_file: Path | None, as_json: bool) -> None:
+    """Show a payment's story. An attempt's, charge's or decision's id finds it too."""
+    from recoup.policy_gate.policy_file import load_policy
+    from recoup.reporting.timeline_text import timeline_lines
+    from recoup.serving.setup import open_service
+
+    story = open_service(Settings.load(), load_policy(policy_file)).timeline(any_id)
+    if as_json:
+        print_json(story)
+    else:
+        click.echo("\n".join(timeline_lines(story)))
+
+
+@click.command()
+@click.argument("queue", type=click.Choice(["due", "contact", "overdue"]))
+@policy_option
+@json_option
+def waiting(
+    queue: Literal["due", "contact", "overdue"], policy_file: Path | None, as_json: bool
+) -> None:
+    """List due retries, customers to contact, or overdue unknown outcomes."""
+    from recoup.reporting.timeline_text import decision_line
+
+    decisions = _service(policy_file).list_queue(queue)
+    if as_json:
+        print_json({"decisions": decisions})
+    else:
+        click.echo(
+            "\n".join(f"{one.payment_id}  {decision_line(one)}" for one in decisions) or "None."
+        )
+
+
+@click.command()
+@click.argument("any_id", metavar="ATTEMPT_ID")
+@click.argument("status", type=click.Choice(["failed", "succeeded"]))
+@click.option("--actor", required=True, help="Who checked with the provider.")
+@click.option("--reason", help="What they found.")
+@click.option("--response-code", help="The decline's code. Without one, no charge was made.")
+@policy_option
+@json_option
+def resolve(
+    any_id: str,
+    status: Literal["failed", "succeeded"],
+    actor: str,
+    reason: str | None,
+    response_code: str | None,
+    policy_file: Path | None,
+    as_json: bool,
+) -> None:
+    """Settle an attempt whose outcome is unknown."""
+    from recoup.reporting.timeline_text import decision_line
+    from recoup.serving import admin
+
+    receipt = admin.resolve(_service(policy_file), any_id, status, actor, reason, response_code)
+    if as_json:
+        print_json(receipt)
+    else:
+        click.echo("\n".join(["Recorded.", *map(decision_line, receipt.decisions)]))
+
+
+@click.command()
+@click.argument("customer_id")
+@policy_option
+@json_option
+def erase(customer_id: str, policy_file: Path | None, as_json: bool) -> None:
+    """Erase a customer's identifiers for good, and close their payments."""
+    from recoup.serving import admin
+
+    payments = admin.erase(_service(policy_file), customer_id)
+    if as_json:
+        print_json({"payments": payments})
+    else:
+        click.echo(f"Erased the customer's identifiers from {payments:,} payments.")
+
+
+COMMANDS = [import_log, timeline, waiting, resolve, erase]

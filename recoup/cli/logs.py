@@ -1,0 +1,114 @@
+"""`recoup validate` and `recoup audit`."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from recoup.cli.common import json_option, policy_option, print_json, progress
+from recoup.cli.log_options import LOG_PATH, log_options, open_log
+
+if TYPE_CHECKING:
+    from recoup.pipelines.ingest import ReadOptions
+
+logs_argument = click.argument("logs", nargs=-1, required=True, type=LOG_PATH, metavar="LOG...")
+
+
+@click.command()
+@logs_argument
+@log_options
+@policy_option
+@json_option
+def validate(
+    logs: tuple[Path, ...], read_options: "ReadOptions", policy_file: Path | None, as_json: bool
+) -> None:
+    """Check that a log or a provider's export can be trained on.
+
+    LOG is one or more files or folders. A bad log exits with 1, naming column, rows and remedy.
+    """
+    from recoup.domain.errors import InvalidInputError
+    from recoup.domain.problems import InvalidLogError
+    from recoup.pipelines.validation import check_log, totals
+    from recoup.policy_gate.policy_file import load_policy
+
+    policy = load_policy(policy_file)
+    counts: dict[str, Any] = dict.fromkeys(
+        ("attempts", "payments", "failed_attempts", "amount_minor")
+    )
+    try:
+        log = open_log(logs, read_options, policy)
+        counts = totals(log)
+        warnings = check_log(log)
+    except InvalidInputError as error:
+        if as_json:
+            problems = error.problems if isinstance(error, InvalidLogError) else []
+            print_json({"valid": False, **counts, "error": str(error), "problems": problems})
+        raise
+    for warning in warnings:
+        progress(f"Warning: {warning}")
+    if as_json:
+        # Without row numbers, so that the result is the same however the file was saved.
+        found = [{"column": w.column, "count": w.count, "remedy": w.remedy} for w in warnings]
+        print_json({"valid": True, **counts, "warnings": found})
+    else:
+        click.echo(_described(counts))
+
+
+@click.command()
+@logs_argument
+@log_options
+@policy_option
+@click.option(
+    "--csv",
+    "csv_file",
+    type=click.Path(dir_okay=False, path_type=Path),
+    help="Write every attempt that broke a rule to this file.",
+)
+@json_option
+def audit(
+    logs: tuple[Path, ...],
+    read_options: "ReadOptions",
+    policy_file: Path | None,
+    csv_file: Path | None,
+    as_json: bool,
+) -> None:
+    """Find the retries in a log that broke a network's rule, and the likely fees.
+
+    LOG is one or more files or folders: Recoup's own columns, or a provider's export.
+    """
+    from recoup.policy_gate.policy_file import load_policy
+
+    inputs = (*logs, read_options.events, read_options.mapping, policy_file)
+    if csv_file and csv_file.exists() and any(path and csv_file.samefile(path) for path in inputs):
+        raise click.BadParameter("it would overwrite a file that is being read", param_hint="--csv")
+    policy = load_policy(policy_file)
+    log = open_log(logs, read_options, policy)
+    from recoup.pipelines import audit as auditing
+    from recoup.pipelines.audit.text import SHOWN, audit_lines
+
+    result = auditing.audit(log, policy)
+    if csv_file:
+        result.write_csv(csv_file)
+        progress(f"Wrote {csv_file}")
+    if as_json:
+        print_json(result.summary())
+    else:
+        click.echo("\n".join(audit_lines(result.summary(SHOWN))))
+
+
+def _described(counts: dict[str, Any]) -> str:
+    from recoup.domain.money import format_money
+    from recoup.domain.output import pluralise
+
+    sums = ", ".join(
+        format_money(n, name) for name, n in counts["amount_minor_by_currency"].items()
+    )
+    attempts, payments = (pluralise(counts[f"{noun}s"], noun) for noun in ("attempt", "payment"))
+    first, last = counts["first_attempt_at"], counts["last_attempt_at"]
+    return (
+        f"Valid: {attempts} on {payments}, {counts['failed_attempts']:,} failed, "
+        f"from {first:%Y-%m-%d} to {last:%Y-%m-%d}.\nAttempted: {sums}."
+    )
+
+
+COMMANDS = [validate, audit]

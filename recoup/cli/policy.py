@@ -1,0 +1,63 @@
+"""`recoup policy`: show the policy in force, or check a file."""
+
+from pathlib import Path
+
+import click
+
+from recoup.cli.common import EXISTING_FILE, json_option, policy_option, print_json, progress
+from recoup.cli.policy_diff import diff
+
+
+class _PolicyCommands(click.Group):
+    def resolve_command(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        """`recoup policy FILE` can only mean to check it."""
+        is_file = args[0] not in self.commands and Path(args[0]).suffix
+        return super().resolve_command(ctx, ["check", *args] if is_file else args)
+
+
+@click.group(cls=_PolicyCommands, invoke_without_command=True)
+@policy_option
+@click.option("--codes", is_flag=True, help="Show the decline vocabularies too.")
+@json_option
+@click.pass_context
+def policy(context: click.Context, policy_file: Path | None, codes: bool, as_json: bool) -> None:
+    """Show the policy in force, as TOML that can be edited and used."""
+    if context.invoked_subcommand:
+        return
+    from recoup.policy_gate.policy_file import load_policy
+    from recoup.policy_gate.policy_text import as_tables, as_text
+
+    tables = as_tables(load_policy(policy_file), codes)
+    if as_json:
+        print_json(tables)
+    else:
+        click.echo(as_text(tables), nl=False)
+
+
+@policy.command()
+@click.argument("file", type=EXISTING_FILE)
+@json_option
+def check(file: Path, as_json: bool) -> None:
+    """Check a policy file."""
+    from recoup.policy_gate.policy_file import load_policy, policy_warnings
+
+    checked = load_policy(file)
+    if as_json:
+        print_json(
+            {
+                "valid": True,
+                "version": checked.version,
+                "digest": checked.digest,
+                "cautions": policy_warnings(checked),
+            }
+        )
+        return
+    for caution in policy_warnings(checked):
+        progress(f"Note: {caution}")
+    click.echo(f"Policy {checked.version} is valid (digest {checked.digest}).")
+
+
+policy.add_command(diff)
+COMMANDS = [policy]

@@ -1,0 +1,62 @@
+"""`recoup serve` and `recoup bundle`."""
+
+import os
+import shutil
+from pathlib import Path
+
+import click
+
+from recoup.cli.common import json_option, policy_option, print_json, progress
+from recoup.settings import Settings
+
+
+@click.command()
+@click.option("--host", default="127.0.0.1", show_default=True)
+@click.option("--port", type=click.IntRange(1, 65535), default=3000, show_default=True)
+@click.option("--workers", type=click.IntRange(1, 256), default=1, show_default=True)
+@policy_option
+def serve(host: str, port: int, workers: int, policy_file: Path | None) -> None:
+    """Serve decisions over HTTP. With no champion, rules time them."""
+    from recoup.ledger.database import Ledger
+    from recoup.serving import launch
+    from recoup.serving.provider_setup import check_webhook_settings
+    from recoup.serving.setup import policy_in_force
+
+    settings, policy = Settings.load(), policy_in_force(policy_file)
+    address = launch.free_address(host, port)
+    check_webhook_settings()
+    settings.api_keys()
+    ledger = Ledger(settings.database_url)
+    with ledger.reading():
+        pass
+    ledger.close()
+    folder = settings.make_home() / "run" / f"{host}-{port}"
+    shutil.rmtree(folder, ignore_errors=True)
+    folder.mkdir(parents=True)
+    os.environ.update(settings.environment(), RECOUP_WORKERS=str(workers))
+    if policy_file:
+        # A worker that is restarted must not pick up a file that has since been edited.
+        os.environ["RECOUP_POLICY"] = str(folder / "policy.toml")
+        (folder / "policy.toml").write_text(policy.text, "utf-8")
+    if not os.environ.get("RECOUP_API_KEY"):
+        progress(f"The API key is in {settings.home / 'api_key'}")
+    launch.serve("recoup.service:service", address, port, folder)
+
+
+@click.command()
+@click.argument("out", type=click.Path(dir_okay=False, path_type=Path), default="recoup.bento")
+@policy_option
+@json_option
+def bundle(out: Path, policy_file: Path | None, as_json: bool) -> None:
+    """Build a Bento of the service, with the policy and the champion."""
+    from recoup.serving.bundle import build_bundle
+    from recoup.serving.setup import policy_in_force
+
+    tag, champion = build_bundle(Settings.load(), policy_in_force(policy_file), out)
+    if as_json:
+        print_json({"file": str(out), "tag": tag, "model_version": champion})
+    else:
+        click.echo(f"Wrote {tag} to {out}, with {f'model {champion}' if champion else 'no model'}.")
+
+
+COMMANDS = [serve, bundle]

@@ -1,1 +1,0 @@
-"""One module for each group of commands. Heavy imports wait until a command runs."""

@@ -1,0 +1,1 @@
+"""The records, money, time and errors that every other package uses."""

@@ -1,0 +1,240 @@
+"""What a billing system asks, and the one record that answers and explains it."""
+
+from datetime import datetime
+from typing import Annotated, Literal, TypeAlias
+
+import msgspec
+from msgspec import Meta, Struct
+
+from recoup.domain.records import (
+    Amount,
+    Attempt,
+    Event,
+    Id,
+    Record,
+    Text,
+    Timestamp,
+    Trigger,
+    check_ids,
+    clean_text,
+    in_utc,
+)
+
+MAX_FACTS_PER_REQUEST = 2000
+
+Action: TypeAlias = Literal["retry", "hold", "stop"]
+TimingMethod: TypeAlias = Literal["model", "rules", "fixed", "explore", "immediate", "proposed"]
+
+
+class Request(Record, kw_only=True):
+    """May this payment be retried, and when?"""
+
+    payment_id: Id
+    attempts: Annotated[list[Attempt], Meta(max_length=MAX_FACTS_PER_REQUEST)] = []
+    events: Annotated[list[Event], Meta(max_length=MAX_FACTS_PER_REQUEST)] = []
+    dunning_ends_at: Timestamp | None = None
+    payment_method_id: Id | None = None
+    amount_due_minor: Amount | None = None
+    proposed_at: Timestamp | None = None
+    trigger: Trigger = "scheduled"
+    actor: Text | None = None
+    override_reason: Text | None = None
+    explain: bool = False
+    dry_run: bool = False
+    as_of: Timestamp | None = None
+
+    def __post_init__(self) -> None:
+        self.actor, self.override_reason = clean_text(self.actor), clean_text(self.override_reason)
+        if self.trigger == "manual" and not self.actor:
+            raise ValueError("a manual `trigger` needs an `actor`")
+        if self.as_of and not self.dry_run:
+            raise ValueError("`as_of` is allowed only with `dry_run`")
+        for name in ("dunning_ends_at", "proposed_at", "as_of"):
+            if value := getattr(self, name):
+                setattr(self, name, in_utc(name, value))
+        processor = self.attempts[-1].processor if self.attempts else None
+        check_ids(self, ("payment_id", "payment_method_id"), processor)
+
+
+class Evidence(Struct, kw_only=True):
+    """The decline that the decision rests on, as reported and as read."""
+
+    attempt_id: str | None = None
+    processor: str | None = None
+    network: str | None = None
+    method: str | None = None
+    decline_code: str | None = None
+    response_code: str | None = None
+    advice_code: str | None = None
+    bucket: str | None = None
+    read_from: str | None = None
+
+
+class LimitUsage(Struct):
+    """One limit, and how much of it was used before this decision."""
+
+    rule_id: str
+    used: int
+    limit: int
+
+
+class Window(Struct):
+    """The first and last allowed times. There may be forbidden times between them."""
+
+    earliest: datetime | None = None
+    latest: datetime | None = None
+
+
+class PlannedRetry(Struct):
+    """A planned retry, and its chance if every step before it fails."""
+
+    at: datetime
+    success_probability: float | None = None
+
+
+class Route(Struct, kw_only=True):
+    """Where to send the charge. A reroute keeps the internal id of the attempt it repeats."""
+
+    processor: str | None
+    kind: Literal["same", "failover", "approval"] = "same"
+    name: str | None = None
+    merchant_account: str | None = None
+    internal_attempt_id: str | None = None
+
+
+class Override(Struct):
+    """Who asked for a manual collection, and why."""
+
+    actor: str
+    reason: str | None = None
+
+
+class Decision(Struct, kw_only=True):
+    """Retry, hold or stop, with all that is needed to explain it later."""
+
+    decision_id: str
+    payment_id: str
+    decided_at: datetime
+    action: Action
+    retry_at: datetime | None = None
+    lapses_at: datetime | None = None
+    ask_again_at: datetime | None = None
+    reason: str
+    rule_id: str
+    explanation: str
+    remediation: str | None = None
+    contact_customer: bool = False
+    policy_version: str
+    policy_digest: str
+    segments: tuple[str, ...] = ()
+    evidence: Evidence
+    counters: list[LimitUsage]
+    window: Window
+    timing_method: TimingMethod | None = None
+    fallback: str | None = None
+    model_version: str | None = None
+    success_probability: float | None = None
+    plan: list[PlannedRetry] | None = None
+    features: dict[str, float | None] | None = None
+    timing_reasons: list[str] | None = None
+    attempt_id: str | None = None
+    idempotency_key: str | None = None
+    route: Route | None = None
+    payment_method_id: str | None = None
+    customer_id: str | None = None
+    amount_minor: int | None = None
+    currency: str | None = None
+    experiment: str | None = None
+    arm: str | None = None
+    propensity: float | None = None
+    shadow: dict[str, datetime] | None = None
+    override: Override | None = None
+    supersedes: str | None = None
+    dry_run: bool = False
+
+
+MAX_FACTS_PER_BATCH = 10_000
+
+
+class FactBatch(Record, kw_only=True):
+    """Attempts and events to store, about any payments."""
+
+    attempts: Annotated[list[Attempt], Meta(max_length=MAX_FACTS_PER_BATCH)] = []
+    events: Annotated[list[Event], Meta(max_length=MAX_FACTS_PER_BATCH)] = []
+
+
+class Receipt(Struct):
+    """How many of the facts were new, and the decisions that they changed."""
+
+    stored: int
+    decisions: list[Decision]
+
+
+class Confirmation(Struct, kw_only=True):
+    """Charge only if `allowed`, and exactly as stated. `current` replaces a refused decision."""
+
+    allowed: bool
+    decision_id: str
+    payment_id: str
+    reason: str
+    explanation: str
+    repeat: bool = False
+    confirmed_at: datetime | None = None
+    attempt_id: str | None = None
+    idempotency_key: str | None = None
+    route: Route | None = None
+    payment_method_id: str | None = None
+    customer_id: str | None = None
+    amount_minor: int | None = None
+    currency: str | None = None
+    current: Decision | None = None
+
+
+class Charge(msgspec.Struct, frozen=True, kw_only=True):
+    """All that a call is made from, so that a repeat of it has the same parameters."""
+
+    idempotency_key: str
+    attempt_id: str
+    decision_id: str
+    payment_id: str
+    payment_method_id: str
+    customer_id: str | None
+    amount_minor: int
+    currency: str
+    method: str
+    route: Route
+    sender: str
+    confirmed_at: datetime
+
+
+class Instructions(msgspec.Struct, frozen=True, omit_defaults=True):
+    """What billing asked for. It holds until the payment's next attempt."""
+
+    payment_method_id: str | None = None
+    amount_due_minor: int | None = None
+    proposed_at: int | None = None
+    actor: str | None = None
+    override_reason: str | None = None
+
+
+class CurrentDecision(msgspec.Struct, kw_only=True, omit_defaults=True):
+    """A payment's current decision, and what it takes to tell whether it is still right."""
+
+    payment_id: str
+    decision_id: str
+    action: str
+    rule_id: str
+    basis: str
+    attempts: int
+    instructions: Instructions = Instructions()
+    dunning_ends_at: int | None = None
+    token: str | None = None
+    other_token: str | None = None
+    processor: str | None = None
+    retry_at: int | None = None
+    lapses_at: int | None = None
+    ask_again_at: int | None = None
+    overdue_at: int | None = None
+    contact_since: int | None = None
+    # From then on, no news of other payments can bring this one a retry.
+    settled_from: int

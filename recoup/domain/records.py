@@ -1,0 +1,241 @@
+"""Attempts and events: one shape for a log row, a ledger row and an item of a request."""
+
+import unicodedata
+from datetime import UTC, datetime
+from functools import lru_cache
+from operator import attrgetter
+from typing import Annotated, Literal, TypeAlias
+
+from msgspec import Meta, Struct
+
+from recoup.domain.masking import (
+    could_have_issued,
+    holds_account_number,
+    is_adyen_reference,
+    is_suspect,
+    mask,
+)
+from recoup.domain.times import known_zone
+
+MAX_AMOUNT_MINOR = 10**15
+EARLIEST, LATEST = datetime(1990, 1, 1, tzinfo=UTC), datetime(2200, 1, 1, tzinfo=UTC)
+
+_PRINTABLE = r"^[^\x00-\x1f]*$"
+Id: TypeAlias = Annotated[str, Meta(min_length=1, max_length=255, pattern=_PRINTABLE)]
+Text: TypeAlias = Annotated[str, Meta(max_length=255, pattern=_PRINTABLE)]
+Timestamp: TypeAlias = Annotated[datetime, Meta(tz=True)]
+Amount: TypeAlias = Annotated[int, Meta(ge=0, le=MAX_AMOUNT_MINOR)]
+Status: TypeAlias = Literal["pending", "failed", "succeeded"]
+Trigger: TypeAlias = Literal["scheduled", "manual"]
+Method: TypeAlias = Literal[
+    "card", "ach", "sepa_debit", "bacs_debit", "upi_autopay", "pix_automatico", "mercado_pago"
+]
+BANK_DEBITS = ("ach", "sepa_debit", "bacs_debit")
+EventType: TypeAlias = Literal[
+    "payment_method_updated",
+    "payment_paid",
+    "payment_closed",
+    "payment_returned",
+    "provider_retry_scheduled",
+    "provider_retry_cancelled",
+    "payment_disputed",
+    "payment_refunded",
+    "processor_down",
+    "processor_up",
+    "attempt_resolved",
+]
+
+# A brand that went unrecognised would escape its network's rules.
+_NETWORK_NAMES = {
+    "master": "mastercard",
+    "master card": "mastercard",
+    "mc": "mastercard",
+    "maestro": "mastercard",
+    "american express": "amex",
+    "americanexpress": "amex",
+    "visa electron": "visa",
+    "electron": "visa",
+    "diners club": "diners",
+    "unknown": None,
+}
+_PROCESSOR_NAMES = {"checkout.com": "checkout"}
+_EVENT_FIELDS: dict[str, tuple[str, ...]] = {
+    "payment_method_updated": ("payment_method_id", "verified"),
+    "payment_returned": ("payment_id", "attempt_id", "response_code"),
+    "provider_retry_scheduled": ("payment_id", "retry_at"),
+    "processor_down": ("processor",),
+    "processor_up": ("processor",),
+    "attempt_resolved": ("payment_id", "attempt_id", "status", "actor"),
+}
+
+
+class Record(Struct, kw_only=True, omit_defaults=True, forbid_unknown_fields=True):
+    """A misspelt field is an error: dropping `advise_code` silently could break a rule."""
+
+
+class Attempt(Record, kw_only=True):
+    """One try at collecting a payment."""
+
+    attempt_id: Id
+    payment_id: Id
+    payment_method_id: Id
+    attempted_at: Timestamp
+    status: Status
+    amount_minor: Amount
+    currency: Annotated[str, Meta(pattern="^[A-Za-z]{3}$")]
+    customer_id: Text | None = None
+    issuer: Text | None = None
+    country: Annotated[str, Meta(pattern="^([A-Za-z]{2})?$")] | None = None
+    timezone: Text | None = None
+    funding: Literal["credit", "debit", "prepaid", "unknown"] | None = None
+    method: Method = "card"
+    network: Text | None = None
+    processor: Text | None = None
+    decline_code: Text | None = None
+    response_code: Text | None = None
+    advice_code: Text | None = None
+    initiator: Literal["merchant", "customer"] = "merchant"
+    trigger: Trigger = "scheduled"
+    resolved_at: Timestamp | None = None
+    fingerprint: Text | None = None
+    provider_reference: Text | None = None
+    decision_id: Text | None = None
+    details_changed: bool = False
+    arm: Text | None = None
+    propensity: Annotated[float, Meta(ge=0, le=1)] | None = None
+    billing_period_days: Annotated[int, Meta(ge=1, le=36_600)] | None = None
+    merchant_account: Text | None = None
+    three_ds: Text | bool | None = None
+    mandate_forbids_retry: bool = False
+
+    def __post_init__(self) -> None:
+        self.attempted_at = in_utc("attempted_at", self.attempted_at)
+        self.resolved_at = self.resolved_at and in_utc("resolved_at", self.resolved_at)
+        self.currency = self.currency.upper()
+        self.country = self.country.upper() if self.country else None
+        self.timezone = _zone(self.timezone) if self.timezone else None
+        self.funding = None if self.funding == "unknown" else self.funding
+        self.network = network_name(self.network)
+        self.processor = processor_name(self.processor)
+        if self.three_ds is not None:
+            self.three_ds = clean_text(str(self.three_ds).lower())
+        for name, text in zip(_LABELS, _labels_of(self), strict=True):
+            if text is not None:
+                setattr(self, name, clean_text(text))
+        # One look at all the ids clears nearly every attempt.
+        ids = _ids_of(self)
+        joined = "|".join(filter(None, ids))
+        if "" in ids or " " in joined or not joined.isascii() or is_suspect(joined):
+            check_ids(self, ATTEMPT_IDS, self.processor, self.network)
+
+
+ATTEMPT_IDS = (
+    "attempt_id",
+    "payment_id",
+    "payment_method_id",
+    "customer_id",
+    "fingerprint",
+    "provider_reference",
+    "decision_id",
+)
+DECLINE_CODES = ("decline_code", "response_code", "advice_code")
+_LABELS = ("issuer", *DECLINE_CODES, "arm", "merchant_account")
+_ids_of, _labels_of = attrgetter(*ATTEMPT_IDS), attrgetter(*_LABELS)
+
+
+class Event(Record, kw_only=True):
+    """News about a payment, a payment method or a processor."""
+
+    event_id: Id
+    type: EventType
+    occurred_at: Timestamp
+    payment_id: Id | None = None
+    payment_method_id: Id | None = None
+    new_payment_method_id: Id | None = None
+    verified: bool | None = None
+    attempt_id: Id | None = None
+    status: Literal["failed", "succeeded"] | None = None
+    response_code: Text | None = None
+    retry_at: Timestamp | None = None
+    amount_minor: Amount | None = None
+    processor: Text | None = None
+    reason: Text | None = None
+    actor: Text | None = None
+
+    def __post_init__(self) -> None:
+        for name in _EVENT_FIELDS.get(self.type, ("payment_id",)):
+            if getattr(self, name) in (None, ""):
+                raise ValueError(f"a {self.type} event needs `{name}`")
+        self.occurred_at = in_utc("occurred_at", self.occurred_at)
+        self.retry_at = self.retry_at and in_utc("retry_at", self.retry_at)
+        self.processor = processor_name(self.processor)
+        for name in ("response_code", "reason", "actor"):
+            setattr(self, name, clean_text(getattr(self, name)))
+        ids = ("event_id", "payment_id", "payment_method_id", "new_payment_method_id", "attempt_id")
+        check_ids(self, ids, self.processor)
+
+
+def in_utc(name: str, value: datetime) -> datetime:
+    if value.tzinfo is None:
+        raise ValueError(f"`{name}` needs a UTC offset")
+    if not EARLIEST <= value < LATEST:
+        raise ValueError(f"`{name}` must lie between the years {EARLIEST.year} and {LATEST.year}")
+    return value.astimezone(UTC)
+
+
+@lru_cache(maxsize=16_384)
+def clean_text(text: str | None) -> str | None:
+    """Free text as it is kept: trimmed, masked, and None if empty."""
+    return (mask(text.strip()) or None) if text else None
+
+
+@lru_cache(maxsize=1024)
+def network_name(text: str | None) -> str | None:
+    name = (clean_text(text) or "").lower().replace("_", " ")
+    return _NETWORK_NAMES.get(name, name.replace(" ", "_")) or None
+
+
+@lru_cache(maxsize=1024)
+def processor_name(text: str | None) -> str | None:
+    name = (clean_text(text) or "").lower()
+    return _PROCESSOR_NAMES.get(name, name) or None
+
+
+def is_refused_id(name: str, value: str, processor: str | None, network: str | None) -> bool:
+    """Whether `value`, in the id field `name`, is a card or account number."""
+    if not holds_account_number(value):
+        return False
+    if processor != "adyen" or name == "customer_id" or not is_adyen_reference(value):
+        return True
+    # Where a card's number could be sent by mistake, it must be clear that this is not it.
+    names_a_card = name in ("payment_method_id", "new_payment_method_id", "fingerprint")
+    return names_a_card and could_have_issued(network, value)
+
+
+def check_ids(
+    record: Record, names: tuple[str, ...], processor: str | None, network: str | None = None
+) -> None:
+    """Ids are kept as a log's reader keeps them, or one card could pass for two."""
+    for name in names:
+        if (given := getattr(record, name)) is None:
+            continue
+        value = unicodedata.normalize("NFC", given.strip())
+        if given and not value:
+            raise ValueError(f"`{name}` is blank")
+        if is_refused_id(name, value, processor, network):
+            raise ValueError(_not_an_id(name))
+        setattr(record, name, value or None)
+
+
+def _not_an_id(name: str) -> str:
+    return f"`{name}` looks like a card or account number; send the provider's token or your own id"
+
+
+def _zone(name: str) -> str:
+    zone = known_zone(name.strip())
+    if zone is None:
+        raise ValueError("`timezone` is not an IANA zone such as Europe/Berlin")
+    return zone
+
+
+Fact: TypeAlias = Attempt | Event

@@ -1,0 +1,1 @@
+"""Offline comparisons, experiments and promotion."""

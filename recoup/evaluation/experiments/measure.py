@@ -1,0 +1,154 @@
+"""An experiment's result, as of its latest weekly look."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+import pandas as pd
+
+from recoup.domain.times import HOUR, to_datetime, to_micros
+from recoup.evaluation.experiments.enrolment import Enrolment
+from recoup.evaluation.experiments.flags import flags_of, sample_ratio_p
+from recoup.evaluation.experiments.lift import Ratio, Sample, estimate
+from recoup.evaluation.experiments.looks import ALPHA, Look, critical_value, weekly_looks
+from recoup.evaluation.experiments.results import (
+    ArmResult,
+    CohortLift,
+    Contrast,
+    Flag,
+    Result,
+    Shadow,
+)
+from recoup.evaluation.experiments.verdicts import verdict_on
+from recoup.evaluation.outcomes.payments import Outcomes
+from recoup.evaluation.outcomes.served import Served
+from recoup.features.cohorts import cohorts_of
+from recoup.scheduling.arms import Arm, Experiment
+
+_LARGE_COHORT = 0.05
+
+
+def measure(
+    enrolment: Enrolment,
+    outcomes: Outcomes,
+    served: Served | None = None,
+    pairs: Sequence[tuple[int, int]] | None = None,
+) -> Result:
+    """`pairs` are the places of a control and a treatment: by default, each against the first."""
+    experiment, failed = enrolment.experiment, enrolment.failed
+    weeks, waits = experiment.weeks or 1, outcomes.waits(failed)
+    planned = weekly_looks(to_micros(experiment.started.at), weeks, failed["at"].to_numpy(), waits)
+    # A stop changes the timing of the payments still open, so they can never count.
+    until = (
+        min(outcomes.now, to_micros(experiment.stopped.at)) if experiment.stopped else outcomes.now
+    )
+    looks = [look for look in planned if look.at <= until]
+    counted = failed[failed["at"] + waits <= looks[-1].at] if looks else failed[:0]
+    weeks_counted = weeks * looks[-1].done if looks else 0.0
+    flags = flags_of(enrolment, outcomes, served)
+    judge = _Judge(experiment, outcomes, counted, looks, weeks_counted, flags)
+    to_come = [] if experiment.stopped else planned[len(looks) :]
+    each = [(0, index) for index in range(1, len(experiment.served))]
+    return Result(
+        experiment=experiment,
+        status=status_of(experiment, outcomes.now, bool(to_come)),
+        payments=len(failed),
+        counted=len(counted),
+        weeks_counted=int(10 * weeks_counted) / 10,
+        looked_at=to_datetime(looks[-1].at) if looks else None,
+        next_look_at=to_datetime(to_come[0].at) if to_come else None,
+        sample_ratio_p=sample_ratio_p(enrolment),
+        flags=flags,
+        contrasts=[judge.contrast(*pair) for pair in pairs or each],
+        shadows=[_shadow(arm, enrolment.decisions) for arm in experiment.shadows],
+    )
+
+
+def status_of(
+    experiment: Experiment, now: int, looks_to_come: bool
+) -> Literal["running", "finishing", "finished", "stopped"]:
+    if experiment.stopped:
+        return "stopped"
+    if experiment.closes_at is None or now < to_micros(experiment.closes_at):
+        return "running"
+    return "finishing" if looks_to_come else "finished"
+
+
+@dataclass(frozen=True)
+class _Judge:
+    experiment: Experiment
+    outcomes: Outcomes
+    counted: pd.DataFrame
+    looks: list[Look]
+    weeks_counted: float
+    flags: list[Flag]
+
+    @property
+    def alpha(self) -> float:
+        """The treatments share the chance of an error."""
+        return ALPHA / (len(self.experiment.served) - 1)
+
+    def contrast(self, control: int, treatment: int) -> Contrast:
+        own = self.counted[self.counted["arm"].isin((control, treatment))]
+        sample = Sample(
+            own["customer"].to_numpy(),
+            own["arm"].to_numpy() == treatment,
+            own["bucket"].to_numpy(np.int64) * 2 + (own["settling"].to_numpy() > 0),
+            *(own[name].fillna(0).to_numpy(float) for name in Sample._fields[3:]),
+        )
+        found = estimate(sample)
+        lift = found.lift(critical_value(self.looks, self.alpha)) if found else None
+        verdict, why = verdict_on(lift, self.experiment.criteria, self.weeks_counted, self.flags)
+        return Contrast(
+            control=self._arm(control, found.control if found else None),
+            treatment=self._arm(treatment, found.treatment if found else None),
+            verdict=verdict,
+            why=why,
+            lift=lift,
+            cohorts=self._cohorts(own, sample) if found else [],
+        )
+
+    def _arm(self, index: int, ratios: list[Ratio] | None) -> ArmResult:
+        customers = self.counted["customer"][self.counted["arm"] == index]
+        net, recovery, retries = [round(r.value, 4) for r in ratios] if ratios else [None] * 3
+        return ArmResult(
+            arm=self.experiment.arms[index],
+            customers=customers.nunique(),
+            payments=len(customers),
+            net=net,
+            recovery=recovery,
+            retries=retries,
+        )
+
+    def _cohorts(self, own: pd.DataFrame, sample: Sample) -> list[CohortLift]:
+        cohorts = cohorts_of(self.outcomes.history, own.index.to_numpy()).drop(columns="issuer")
+        large = [
+            (str(kind), str(name), share, estimate(sample.where((column == name).to_numpy())))
+            for kind, column in cohorts.items()
+            for name, share in column.value_counts(normalize=True).items()
+            if _LARGE_COHORT <= share < 1
+        ]
+        z = critical_value(self.looks, self.alpha / max(len(large), 1))
+        return [
+            CohortLift(kind, name, round(share, 4), found.lift(z))
+            for kind, name, share, found in large
+            if found
+        ]
+
+
+def _shadow(arm: Arm, decisions: pd.DataFrame | None) -> Shadow:
+    both: Any = [] if decisions is None else decisions[["shadow", "retry_at"]].dropna().to_numpy()
+    hours = np.array(
+        [
+            (to_micros(times[arm.name]) - to_micros(at)) / HOUR
+            for times, at in both
+            if arm.name in times
+        ]
+    )
+    return Shadow(
+        arm=arm,
+        decisions=len(hours),
+        within_an_hour=round(float(np.mean(np.abs(hours) <= 1)), 4) if len(hours) else None,
+        median_hours_later=round(float(np.median(hours)), 1) if len(hours) else None,
+    )

@@ -1,0 +1,167 @@
+"""Each payment's outcome, as the columns that reports and experiments add up."""
+
+import re
+from collections import defaultdict
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from recoup.domain.log import Log
+from recoup.domain.records import Event
+from recoup.domain.times import DAY, HOUR, NEVER, days
+from recoup.evaluation.outcomes.tally import AttemptKind, tally
+from recoup.numeric.arrays import Array
+from recoup.policy_gate.history import NONE, FactKind, History
+from recoup.policy_gate.log_history import history_of
+from recoup.policy_gate.policy import Policy
+from recoup.policy_gate.replay import Breaches, breaches_at, effective_policies, merchant_attempts
+
+_GIVEN_BACK = ("payment_disputed", "payment_refunded")
+_RUNNING_TOTAL = re.compile(r"(.+:refunded):(\d+)")
+
+
+@dataclass(frozen=True)
+class Outcomes:
+    """`payments` and `tries` are as `tally` gives them. All is known up to the instant `now`."""
+
+    log: Log
+    policy: Policy
+    history: History
+    payments: Array
+    tries: Array
+    now: int
+
+    @classmethod
+    def of(cls, log: Log, policy: Policy, now: int | None = None) -> "Outcomes":
+        """By default, a log is taken to end with its last attempt."""
+        history = history_of(log, policy)
+        facts = history.facts
+        payments, tries = tally(history, log.attempts["arm"].notna().to_numpy())
+        # A file of events may go on for months after the attempts stop.
+        last = int(facts["at"][facts["profile"] != NONE].max(initial=0))
+        return cls(log, policy, history, payments, tries, last if now is None else now)
+
+    @cached_property
+    def firsts(self) -> Array:
+        """The places of the merchant's first attempts, in time order."""
+        return np.flatnonzero(self.tries["number"] == 0)
+
+    @cached_property
+    def breaches(self) -> Breaches:
+        return breaches_at(self.history, self.policy, merchant_attempts(self.history))
+
+    @cached_property
+    def dollars_a_unit(self) -> Array:
+        """For each profile's minor unit; NaN if the policy has no rate."""
+        return np.array([self.policy.usd(1, p.currency) for p in self.history.profiles], float)
+
+    @cached_property
+    def failed(self) -> pd.DataFrame:
+        """The payments whose first attempt failed, in time order, indexed by that attempt's place.
+
+        `value`, `collected`, `kept`, `fees` and `net` are US dollars, and NaN with no rate.
+        """
+        indices = self.firsts[self.history.facts["kind"][self.firsts] == FactKind.FAILED]
+        first = self.history.facts[indices]
+        own, rate = self.payments[first["payment"]], self.dollars_a_unit[first["profile"]]
+        billed, way = own["billed"], own["way"]
+        taken = np.where(own["paid_otherwise"], billed, own["collected"])
+        collected = np.minimum(taken, billed)
+        # Refunding a duplicate charge leaves the payment paid.
+        kept = np.clip(taken - self._given_back(first, collected), 0, billed)
+        window, settling, retry_cost = self._effective(first)
+        fees = own["retries"] * retry_cost + self._fines()[first["payment"]]
+        columns: dict[str, Any] = {
+            name: first[name] for name in ("payment", "customer", "profile", "bucket", "at")
+        }
+        columns |= {
+            "row": first["source"],
+            "window": window,
+            "settling": settling,
+            "span": np.maximum(own["last_timed_at"] - first["at"], 0),
+            "retries": own["retries"],
+            "way": way,
+            "recovered": way != NONE,
+            "churned": self._churned(first, way == NONE),
+            "value_minor": billed,
+            "collected_minor": collected,
+            "kept_minor": kept,
+            "value": billed * rate,
+            "collected": collected * rate,
+            "kept": kept * rate,
+            "fees": fees + 0 * rate,
+            "net": kept * rate - fees,
+        }
+        return pd.DataFrame(columns, index=indices)
+
+    def waits(self, failed: pd.DataFrame) -> Array:
+        """How long after each failure its outcome is final.
+
+        That is the policy's window, or longer if these payments were in fact retried for longer,
+        and then the time that a bank debit takes to settle.
+        """
+        intervals = failed["span"].to_numpy()
+        usual = np.quantile(intervals[intervals > 0], 0.99) if intervals.any() else 0
+        longest = days(self.policy.base.ceiling.window_days)
+        retried_for = min(int(np.ceil((usual - HOUR) / DAY)) * DAY, longest)
+        waits: Array = np.maximum(failed["window"].to_numpy(), retried_for)
+        return waits + failed["settling"].to_numpy()
+
+    def _effective(self, first: Array) -> tuple[Array, Array, Array]:
+        """Each payment's window, time to settle and cost of a retry."""
+        kinds = first["profile"], first["bucket"], first["at"]
+        effective, which = effective_policies(self.history, self.policy, *kinds)
+        window = np.array([days(t.window_days) for t in effective], np.int64)
+        settling = np.array(
+            [days(t.rail.settles_in_days) if t.rail else 0 for t in effective], np.int64
+        )
+        cost = np.array([t.schedule.retry_cost for t in effective], float)
+        return window[which], settling[which], cost[which]
+
+    def _given_back(self, first: Array, collected: Array) -> Array:
+        """Disputes and refunds, in minor units. One that names no amount is for all of it."""
+        events = [event for event in self.log.events if event.type in _GIVEN_BACK]
+        whole = {event.payment_id for event in events if event.amount_minor is None}
+        amounts = _stated_amounts(events)
+        if not amounts:
+            return np.zeros_like(collected)
+        ids = self.log.attempts["payment_id"].cat.categories[first["payment"]]
+        stated = pd.Series(amounts).reindex(ids, fill_value=0).to_numpy(np.int64)
+        return np.where(ids.isin(whole), np.maximum(stated, collected), stated)
+
+    def _fines(self) -> Array:
+        """For each payment, the networks' likely fees for attempts that broke their rules."""
+        found, attempts = self.breaches.found, self.log.attempts
+        by_row = np.zeros(len(attempts))
+        np.maximum.at(by_row, found["row"], found["low"])
+        return np.bincount(attempts["payment_id"].cat.codes, by_row, self.history.payments)
+
+    def _churned(self, first: Array, unpaid: Array) -> Array:
+        """The first unpaid failure of each customer who has paid nothing since."""
+        facts = self.history.facts
+        paid_at = np.full(facts["customer"].max(initial=0) + 1, NEVER)
+        paid = facts["kind"] == FactKind.SUCCEEDED
+        np.maximum.at(paid_at, facts["customer"][paid], facts["at"][paid])
+        otherwise = self.payments["way"][first["payment"]] == AttemptKind.CUSTOMER
+        np.maximum.at(paid_at, first["customer"][otherwise], first["at"][otherwise])
+        gone = np.flatnonzero(unpaid & (first["at"] > paid_at[first["customer"]]))
+        churned = np.zeros(len(first), bool)
+        churned[gone[np.unique(first["customer"][gone], return_index=True)[1]]] = True
+        return churned
+
+
+def _stated_amounts(events: list[Event]) -> dict[str | None, int]:
+    """By payment. Exports taken on different days each give a charge's refunds so far."""
+    by_charge: dict[tuple[str | None, str], list[tuple[int, int]]] = defaultdict(list)
+    for event in events:
+        amount, running = event.amount_minor or 0, _RUNNING_TOTAL.fullmatch(event.event_id)
+        charge, total = (running[1], int(running[2])) if running else (event.event_id, amount)
+        by_charge[event.payment_id, charge].append((amount, total))
+    amounts: dict[str | None, int] = defaultdict(int)
+    for (payment_id, _), reports in by_charge.items():
+        parts, totals = zip(*reports, strict=True)
+        amounts[payment_id] += min(sum(parts), max(totals))
+    return amounts

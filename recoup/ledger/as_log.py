@@ -1,0 +1,90 @@
+"""The ledger as a log, read a column at a time."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import msgspec
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.json
+import sqlalchemy as sa
+
+from recoup.domain.log import COLUMN_TYPES, Log, attempts_of, frame_of
+from recoup.domain.records import Attempt, Event
+from recoup.ledger import schema
+from recoup.ledger.rows import read_fact
+from recoup.policy_gate.merging import IDENTITIES, OUTCOME_EVENTS, distinct_events, merge_reports
+from recoup.policy_gate.policy import Policy
+
+_AT_ONCE = 50_000
+_ARROW_TYPES = {
+    "datetime64[us, UTC]": pa.timestamp("us", "UTC"),
+    "int64": pa.int64(),
+    "Int64": pa.int64(),
+    "float64": pa.float64(),
+    "bool": pa.bool_(),
+}
+_SCHEMA = pa.schema({n: _ARROW_TYPES.get(kind, pa.string()) for n, kind in COLUMN_TYPES.items()})
+# A stored record leaves out the fields that have these values.
+_DEFAULTS = {
+    field.name: field.default
+    for field in msgspec.structs.fields(Attempt)
+    if not field.required and field.default is not None
+}
+
+
+def ledger_as_log(connection: sa.Connection, policy: Policy) -> Log:
+    """Only attempts with several reports, or that an event changes, become Python records."""
+    events = _events(connection)
+    parts = [_parsed(lines.encode()) for lines in _attempt_lines(connection)]
+    if not parts:
+        return Log(frame_of([]), events)
+    reports = pa.concat_tables(parts)
+    changes = [event for event in events if event.type in OUTCOME_EVENTS]
+    unsettled = _unsettled(reports, changes)
+    if unsettled.any():
+        joined = merge_reports(attempts_of(_frame(reports.filter(unsettled))), changes, policy)
+        settled = _parsed(msgspec.json.Encoder().encode_lines(joined))
+        reports = pa.concat_tables([reports.filter(~unsettled), settled])
+    return Log(_frame(reports), events)
+
+
+def _events(connection: sa.Connection) -> list[Event]:
+    query = sa.select(schema.facts.c.body).where(schema.facts.c.is_event)
+    facts = (read_fact(True, body) for body in connection.scalars(query))
+    return distinct_events(fact for fact in facts if isinstance(fact, Event))
+
+
+def _attempt_lines(connection: sa.Connection) -> Iterator[str]:
+    """The database joins the lines: a Python object for each row would double the time."""
+    facts = schema.facts
+    lines = sa.select(sa.func.aggregate_strings(facts.c.body, "\n")).where(~facts.c.is_event)
+    for start in range(0, connection.scalar(sa.func.max(facts.c.id)) or 0, _AT_ONCE):
+        if text := connection.scalar(lines.where(facts.c.id.between(start + 1, start + _AT_ONCE))):
+            yield text
+
+
+def _parsed(lines: bytes) -> Any:
+    options = pyarrow.json.ParseOptions(_SCHEMA, unexpected_field_behavior="ignore")
+    return pyarrow.json.read_json(pa.BufferReader(lines), parse_options=options)
+
+
+def _unsettled(reports: Any, changes: Sequence[Event]) -> Any:
+    named = pa.array([event.attempt_id for event in changes], pa.string())
+    unsettled = np.zeros(len(reports), bool)
+    for ids in (reports[name] for name in IDENTITIES):
+        uses = pc.value_counts(ids.drop_null())
+        repeated = uses.field("values").filter(pc.greater(uses.field("counts"), 1))
+        unsettled |= pc.is_in(ids, pa.concat_arrays([repeated, named])).to_numpy()
+    return unsettled
+
+
+def _frame(reports: Any) -> pd.DataFrame:
+    columns = {}
+    for name, kind in COLUMN_TYPES.items():
+        column = reports[name].fill_null(_DEFAULTS[name]) if name in _DEFAULTS else reports[name]
+        columns[name] = column.dictionary_encode() if kind == "category" else column
+    frame: pd.DataFrame = pa.table(columns).to_pandas()
+    return frame.astype(COLUMN_TYPES)

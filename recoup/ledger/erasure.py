@@ -1,0 +1,132 @@
+"""Replaces a customer's identifiers with random ones. The only time a stored record changes."""
+
+import json
+import secrets
+from collections.abc import Collection, Mapping
+from typing import Any
+
+import sqlalchemy as sa
+from msgspec.structs import replace
+
+from recoup.domain.errors import LedgerUnavailableError
+from recoup.domain.records import Attempt
+from recoup.ledger import schema
+from recoup.ledger.charges import read_charge
+from recoup.ledger.database import Ledger, lock_everything
+from recoup.ledger.rows import body_of
+from recoup.ledger.schema import charges, webhooks
+
+_ERASED = "erased_x"
+
+_facts = schema.facts
+_METHOD_COLUMNS = (_facts.c.token, _facts.c.new_token, _facts.c.fingerprint)
+_IDENTIFYING = (
+    "customer_id",
+    "payment_method_id",
+    "new_payment_method_id",
+    "fingerprint",
+    "token",
+    "new_token",
+    "other_token",
+)
+
+
+def is_erased(attempt: Attempt) -> bool:
+    return any(
+        name.startswith(_ERASED) for name in (attempt.customer_id or "", attempt.payment_method_id)
+    )
+
+
+def payments_of(connection: sa.Connection, customer_id: str) -> list[str]:
+    query = sa.select(_facts.c.payment_id).where(_facts.c.customer_id == customer_id)
+    return list(connection.scalars(query.distinct()))
+
+
+def erase_customer(connection: sa.Connection, customer_id: str) -> dict[str, str]:
+    """Returns each identifier that was replaced, with what stands in for it."""
+    lock_everything(connection)
+    payments = payments_of(connection, customer_id)
+    methods = _own_methods(connection, payments)
+    stand_ins = {name: _ERASED + secrets.token_hex(12) for name in (customer_id, *methods)}
+    of_methods = sa.or_(*(column.in_(methods) for column in _METHOD_COLUMNS))
+    _rewrite(connection, _facts, _facts.c.payment_id.in_(payments) | of_methods, stand_ins)
+    for table in (schema.decisions, schema.payments):
+        _rewrite(connection, table, table.c.payment_id.in_(payments), stand_ins)
+    erase_identifiers(connection, stand_ins)
+    return stand_ins
+
+
+def drop_old_copies(ledger: Ledger) -> None:
+    """SQLite's log still has the rows as they were. PostgreSQL's vacuum sees to its own."""
+    if ledger.file and not ledger.file.empty_log():
+        raise LedgerUnavailableError(
+            "the identifiers are erased, but old copies stay in SQLite's log while another process "
+            "reads the ledger; they go when every process that uses it has stopped"
+        )
+
+
+def _own_methods(connection: sa.Connection, payments: Collection[str]) -> set[str]:
+    """Tokens and fingerprints, less those that another customer's limits depend on."""
+    theirs = _facts.c.payment_id.in_(payments)
+    chosen = sa.select(schema.decisions.c.body).where(schema.decisions.c.payment_id.in_(payments))
+    names = {json.loads(body)["payment_method_id"] for body in connection.scalars(chosen)}
+    known: set[str] = set()
+    while True:
+        updates = _facts.c.is_event & (_facts.c.token.in_(known) | _facts.c.new_token.in_(known))
+        rows = connection.execute(sa.select(*_METHOD_COLUMNS).where(theirs | updates))
+        found = {name for name in names.union(*rows) if name}
+        if found == known:
+            break
+        known = found
+    used = _facts.c.token.in_(known) | _facts.c.fingerprint.in_(known)
+    shared = connection.execute(
+        sa.select(*_METHOD_COLUMNS).where(used, ~theirs, ~_facts.c.is_event)
+    )
+    return known.difference(*shared)
+
+
+def _rewrite(
+    connection: sa.Connection,
+    table: sa.Table,
+    which: sa.ColumnElement[bool],
+    stand_ins: dict[str, str],
+) -> None:
+    (key,) = table.primary_key
+    for row in connection.execute(sa.select(table).where(which)).mappings().all():
+        values = _replaced(dict(row), stand_ins)
+        values["body"] = body_of(_replaced(json.loads(row["body"]), stand_ins))
+        connection.execute(table.update().where(key == row[key.name]).values(values))
+
+
+def _replaced(record: dict[str, Any], stand_ins: dict[str, str]) -> dict[str, Any]:
+    for name, value in record.items():
+        if isinstance(value, dict):
+            _replaced(value, stand_ins)
+        elif name in _IDENTIFYING:
+            record[name] = stand_ins.get(value, value)
+    return record
+
+
+def erase_identifiers(connection: sa.Connection, stand_ins: Mapping[str, str]) -> None:
+    """`stand_ins` gives each identifier's replacement. Their unprocessed webhooks are dropped."""
+    facts, names = schema.facts, [*stand_ins, *stand_ins.values()]
+    theirs = sa.select(facts.c.payment_id).where(
+        facts.c.customer_id.in_(names) | facts.c.token.in_(names)
+    )
+    query = sa.select(charges.c.body).where(charges.c.payment_id.in_(theirs))
+    for charge in map(read_charge, connection.scalars(query).all()):
+        customer, token = charge.customer_id, charge.payment_method_id
+        erased = replace(
+            charge,
+            customer_id=customer and stand_ins.get(customer, customer),
+            payment_method_id=stand_ins.get(token, token),
+        )
+        itself = charges.c.idempotency_key == charge.idempotency_key
+        connection.execute(charges.update().where(itself).values(body=body_of(erased)))
+    for name in stand_ins:
+        naming = webhooks.c.body.contains(body_of(name), autoescape=True)
+        connection.execute(
+            webhooks.update()
+            .where(webhooks.c.next_at.is_not(None), naming)
+            .values(next_at=None, awaits=None, error=None, body=None)
+        )

@@ -1,0 +1,111 @@
+"""A payment's story: every fact and decision about it, with the policies that were applied."""
+
+from datetime import datetime
+from typing import Literal
+
+import msgspec
+import sqlalchemy as sa
+
+from recoup.domain.decisions import Decision
+from recoup.domain.errors import NotFoundError
+from recoup.domain.records import Attempt, Event
+from recoup.domain.times import to_datetime
+from recoup.ledger import lookups, schema
+from recoup.ledger.charge_records import ChargeRecord, charge_records
+from recoup.ledger.rows import read_decision, read_fact
+from recoup.policy_gate.merging import IDENTITIES, merge_reports
+from recoup.policy_gate.policy import Policy
+
+_facts, _decisions = schema.facts, schema.decisions
+
+
+class Entry(msgspec.Struct, omit_defaults=True):
+    """`at` is when it happened, and `recorded_at` when Recoup learnt of it."""
+
+    at: datetime
+    recorded_at: datetime
+    kind: Literal["attempt", "event", "decision"]
+    attempt: Attempt | None = None
+    event: Event | None = None
+    decision: Decision | None = None
+
+
+class Timeline(msgspec.Struct):
+    """`entries` has each report as it came; `attempts` has them joined."""
+
+    payment_id: str
+    current: Decision | None
+    attempts: list[Attempt]
+    entries: list[Entry]
+    charges: list[ChargeRecord]
+    incidents: list[lookups.Incident]
+    policies: list[lookups.StoredPolicy]
+
+
+def timeline(connection: sa.Connection, any_id: str, policy: Policy) -> Timeline:
+    payment_id = find_payment(connection, any_id)
+    entries = _fact_entries(connection, _facts.c.payment_id == payment_id)
+    reports = [entry.attempt for entry in entries if entry.attempt]
+    events = [entry.event for entry in entries if entry.event]
+    query = sa.select(_decisions.c.aside, _decisions.c.body).where(
+        _decisions.c.payment_id == payment_id
+    )
+    stored = [
+        (aside, read_decision(body))
+        for aside, body in connection.execute(query.order_by(_decisions.c.id))
+    ]
+    tokens = {report.payment_method_id for report in reports}
+    entries += _fact_entries(
+        connection, _facts.c.token.in_(tokens) & _facts.c.is_event & _facts.c.payment_id.is_(None)
+    )
+    entries += [
+        Entry(one.decided_at, one.decided_at, "decision", decision=one) for _, one in stored
+    ]
+    return Timeline(
+        payment_id,
+        next((one for aside, one in reversed(stored) if not aside), None),
+        sorted(merge_reports(reports, events, policy), key=lambda attempt: attempt.attempted_at),
+        sorted(entries, key=lambda entry: (entry.at, entry.recorded_at)),
+        charge_records(connection, payment_id),
+        lookups.incidents(connection, payment_id),
+        lookups.stored_policies(connection, {one.policy_digest for _, one in stored}),
+    )
+
+
+def find_payment(connection: sa.Connection, any_id: str) -> str:
+    """By its own id, an attempt's, a provider's charge's, a decision's, or an idempotency key."""
+    # A planned attempt's id ends as its decision's does.
+    planned = "dec_" + any_id.rpartition("~")[2].removeprefix("att_")
+    indices = [
+        (_facts, _facts.c.payment_id == any_id),
+        (_decisions, _decisions.c.payment_id == any_id),
+        *((_facts, _facts.c[name] == any_id) for name in IDENTITIES),
+        (_decisions, _decisions.c.decision_id.in_([any_id, planned])),
+    ]
+    if any_id.startswith("recoup_"):
+        # Keys have no index: one would slow every decision for the sake of a rare search.
+        indices.append(
+            (
+                _decisions,
+                _decisions.c.body.contains(f'"idempotency_key":"{any_id}"', autoescape=True),
+            )
+        )
+    for table, test in indices:
+        if found := connection.scalar(sa.select(table.c.payment_id).where(test).limit(1)):
+            return str(found)
+    raise NotFoundError("no payment, attempt, provider reference or decision has that id")
+
+
+def _fact_entries(connection: sa.Connection, test: sa.ColumnElement[bool]) -> list[Entry]:
+    query = sa.select(_facts.c.at, _facts.c.recorded_at, _facts.c.is_event, _facts.c.body)
+    entries = []
+    for at, recorded_at, is_event, body in connection.execute(
+        query.where(test).order_by(_facts.c.id)
+    ):
+        fact, times = read_fact(is_event, body), (to_datetime(at), to_datetime(recorded_at))
+        entries.append(
+            Entry(*times, "attempt", attempt=fact)
+            if isinstance(fact, Attempt)
+            else Entry(*times, "event", event=fact)
+        )
+    return entries

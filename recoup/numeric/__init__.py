@@ -1,0 +1,1 @@
+"""NumPy and Numba helpers, with no knowledge of payments."""

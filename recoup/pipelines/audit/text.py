@@ -1,0 +1,86 @@
+"""Audits and policy differences for a terminal."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from recoup.domain.money import format_money
+from recoup.domain.output import pluralise
+from recoup.pipelines.audit.difference import Change, PolicyDiff
+
+SHOWN = 5
+
+
+def audit_lines(summary: dict[str, Any]) -> Iterator[str]:
+    attempts, violations = pluralise(summary["attempts"], "attempt"), summary["violations"]
+    yield f"Audit of {attempts}, under policy {summary['policy_version']}"
+    yield from _charges_after_paid(summary["charges_after_paid"])
+    yield ""
+    if violations:
+        yield f"{pluralise(violations, 'attempt')} broke a network's or rail's rule."
+        yield from _rules(summary["violations_by_rule"])
+        low, high = summary["likely_fees_usd"].values()
+        if high:
+            yield f"  Likely fees: USD {low:,.2f}" + (f" to {high:,.2f}" if high > low else "")
+        yield from _examples(summary["violating_attempts"], violations)
+    else:
+        yield "No attempt broke a network's or rail's rule."
+    if summary["house_differences_by_rule"]:
+        others = pluralise(summary["house_differences"], "other attempt")
+        yield ""
+        yield f"This policy would also have refused {others}. Its own rules, which carry no fee:"
+        yield from _rules(summary["house_differences_by_rule"])
+
+
+def diff_lines(diff: PolicyDiff) -> Iterator[str]:
+    yield f"From policy {diff.old_version} to {diff.new_version}"
+    for setting in diff.settings:
+        old, new = ("unset" if v in (None, "") else v for v in (setting.old, setting.new))
+        yield f"  {setting.key}: {old} -> {new}"
+    if not diff.settings:
+        yield "  No setting differs."
+    for title, changes, noun in (
+        ("Of the attempts that were made", diff.attempts, "attempt"),
+        ("One more retry, a day after the last failure", diff.further_retries, "payment"),
+    ):
+        if changes:
+            yield f"\n{title}:"
+            yield from _change("newly blocked", changes.newly_blocked, noun)
+            yield from _change("newly allowed", changes.newly_allowed, noun)
+
+
+def _change(verb: str, change: Change, noun: str) -> Iterator[str]:
+    yield f"  {pluralise(change.count, noun)} {verb}"
+    for rule in change.by_rule:
+        whose = "a network's or rail's rule, " if rule.binding else ""
+        examples = ", ".join(attempt[f"{noun}_id"] for attempt in rule.examples)
+        yield f"  {rule.count:>9,}  {rule.rule_id} ({whose}such as {examples})"
+
+
+def _charges_after_paid(charges: dict[str, Any]) -> Iterator[str]:
+    if not charges["count"]:
+        return
+    yield ""
+    yield f"CHARGED AFTER THE PAYMENT WAS PAID: {pluralise(charges['count'], 'attempt')}."
+    if charges["succeeded"]:
+        sums = ", ".join(
+            format_money(n, currency) for currency, n in charges["collected_minor"].items()
+        )
+        yield f"  {charges['succeeded']:,} succeeded and took {sums}. Check whether to refund."
+    yield from _examples(charges["attempts"], charges["count"])
+
+
+def _rules(rules: list[dict[str, Any]]) -> Iterator[str]:
+    width = max(len(rule["rule_id"]) for rule in rules)
+    for rule in rules:
+        yield f"  {rule['attempts']:>9,}  {rule['rule_id']:<{width}}  {rule['explanation']}"
+
+
+def _examples(attempts: list[dict[str, Any]], count: int) -> Iterator[str]:
+    for one in attempts[:SHOWN]:
+        codes = [one[f"after_{kind}_code"] for kind in ("decline", "response", "advice")]
+        why = f" ({', '.join(filter(None, codes))})" if any(codes) else ""
+        after = f", after {one['after_attempt_id']}{why}" if one["after_attempt_id"] else ""
+        rules = ", ".join(one["rule_ids"])
+        yield f"    {one['attempted_at']}  {one['attempt_id']}  {rules}{after}"
+    if count > SHOWN:
+        yield f"    and {count - SHOWN:,} more; --csv FILE lists them all"

@@ -1,0 +1,112 @@
+"""Simulates a merchant, trains on its log, and promotes the model after comparing it."""
+
+import shutil
+from collections.abc import Callable, Iterator
+from datetime import datetime, timedelta
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from recoup.domain.errors import InvalidInputError
+from recoup.evaluation.comparison.results import Comparison
+from recoup.pipelines.compare import ComparisonContext, compare
+from recoup.pipelines.ingest import ReadOptions, read_log
+from recoup.pipelines.train import Trained, TrainOptions, train
+from recoup.policy_gate.policy_file import load_policy
+from recoup.simulation.merchant import Merchant
+from recoup.simulation.simulate import simulate
+from recoup.simulation.write import events_path, write_log
+from recoup.training.registry import Registry, promote
+
+_MARK = "made-by-recoup-demo"
+_MERCHANT = Merchant(retries=4, window_days=28, explored=0.7, careless=0.02)
+_POLICY = f"""\
+version = "demo"
+
+[schedule]
+max_retries = {_MERCHANT.retries}
+window_days = {_MERCHANT.window_days}
+"""
+
+
+class Prepared(NamedTuple):
+    log_file: Path
+    policy_file: Path
+    trained: Trained
+    comparison: Comparison
+
+
+def clear(home: Path) -> None:
+    """Start afresh, but never at the cost of a folder that the demo did not make."""
+    if (home / _MARK).exists():
+        shutil.rmtree(home)
+    elif home.exists() and any(home.iterdir()):
+        raise InvalidInputError(f"{home} was not made by the demo; move it, or set RECOUP_HOME")
+    home.mkdir(mode=0o700, parents=True, exist_ok=True)
+    (home / _MARK).write_text("The next `recoup demo` deletes this folder.\n")
+
+
+def prepare(registry: Registry, customers: int, progress: Callable[[str], None]) -> Prepared:
+    log_file, policy_file = registry.home / "attempts.csv", registry.home / "policy.toml"
+    policy_file.write_text(_POLICY)
+    policy = load_policy(policy_file)
+    progress(f"Simulating a year of {customers:,} customers")
+    write_log(simulate(customers, merchant=_MERCHANT), log_file)
+    progress("Reading the log")
+    log = read_log(log_file, ReadOptions(events=events_path(log_file)), policy)
+    trained = train(log, policy, registry, TrainOptions(reserve=0.25), progress)
+    bench = ComparisonContext(registry, policy, lambda: None, lambda a, b: None, progress)
+    found = compare(bench, "fixed", trained.version, log, simulated=True)
+    promote(registry, trained.version, reason="the demo", verdict=found.verdict)
+    return Prepared(log_file, policy_file, trained, found)
+
+
+Body = dict[str, Any]
+# Visa's limit in the built-in policy.
+_DECLINES_IN_30_DAYS = 15
+
+
+def sample_requests(now: datetime) -> dict[str, Body]:
+    def declined(payment: str, card: str, hours_ago: float, code: str, response: str) -> Body:
+        return {
+            "attempt_id": f"ch_{payment}",
+            "payment_id": f"in_{payment}",
+            "payment_method_id": f"pm_{card}",
+            "customer_id": f"cus_{card}",
+            "attempted_at": (now - timedelta(hours=hours_ago)).isoformat(timespec="seconds"),
+            "status": "failed",
+            "amount_minor": 2900,
+            "currency": "USD",
+            "country": "US",
+            "timezone": "America/Chicago",
+            "issuer": "Alder Bank US",
+            "funding": "debit",
+            "network": "visa",
+            "processor": "stripe",
+            "decline_code": code,
+            "response_code": response,
+        }
+
+    many = [
+        declined(f"busy_{k}", "busy", k + 1, "insufficient_funds", "51")
+        for k in range(_DECLINES_IN_30_DAYS)
+    ]
+    stories = {
+        "Insufficient funds": [declined("short", "short", 1, "insufficient_funds", "51")],
+        "A stolen card": [declined("stolen", "stolen", 1, "stolen_card", "43")],
+        f"A Visa card with {len(many)} declines in 30 days": many,
+    }
+    return {
+        story: {"payment_id": attempts[0]["payment_id"], "attempts": attempts, "explain": True}
+        for story, attempts in stories.items()
+    }
+
+
+def decision_lines(story: str, decision: Body) -> Iterator[str]:
+    when = f" at {decision['retry_at']}" if decision["retry_at"] else ""
+    yield f"{story}: {decision['action']}{when}"
+    yield f"  reason {decision['reason']}, rule {decision['rule_id']}"
+    yield f"  {decision['explanation']}"
+    yield from (f"  {reason}" for reason in decision["timing_reasons"] or [])
+    if decision["plan"]:
+        steps = (f"{s['at'][:10]} ({s['success_probability']:.0%})" for s in decision["plan"])
+        yield f"  plan of version {decision['model_version']}: {', '.join(steps)}"

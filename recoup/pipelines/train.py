@@ -1,0 +1,205 @@
+"""From a log to a registered version."""
+
+import hashlib
+import tempfile
+from collections.abc import Callable
+from dataclasses import dataclass
+from datetime import datetime
+from pathlib import Path
+
+import msgspec
+import numpy as np
+import pandas as pd
+from msgspec import Struct
+
+from recoup.domain.errors import InvalidInputError
+from recoup.domain.log import Log
+from recoup.domain.times import FOREVER, to_datetime, to_micros
+from recoup.features.cohorts import cohorts_of, first_failures, mix_of
+from recoup.numeric.arrays import Array
+from recoup.pipelines.validation import check_log
+from recoup.policy_gate.history import History
+from recoup.policy_gate.log_history import history_of
+from recoup.policy_gate.merging import IDENTITIES
+from recoup.policy_gate.policy import Policy
+from recoup.reporting.html import render
+from recoup.training import holdout
+from recoup.training.fitting import FitOptions, Fitted, fit_model
+from recoup.training.fitting.results import Trainer
+from recoup.training.registry import Registry
+from recoup.training.registry.runs import Run, recording, save_model
+from recoup.training.registry.summary import SUMMARY_FILE, DataSummary, Summary
+
+MAX_RESERVE = 0.5
+
+
+@dataclass(frozen=True)
+class TrainOptions:
+    """The latest share `reserve` of the failed payments is held back, or all from `until` on.
+
+    `trainer` grows the trees elsewhere, as `FitOptions` describes.
+    """
+
+    reserve: float = 0.1
+    until: datetime | None = None
+    tune_seconds: float | None = None
+    seed: int = 0
+    trainer: Trainer | None = None
+
+    def __post_init__(self) -> None:
+        if not 0 <= self.reserve <= MAX_RESERVE:
+            raise InvalidInputError(f"the reserved share lies between 0 and {MAX_RESERVE}")
+        if self.until and self.until.tzinfo is None:
+            raise InvalidInputError("`until` needs a UTC offset")
+        if self.tune_seconds is not None and not 0 < self.tune_seconds <= 86_400:
+            raise InvalidInputError("the time for tuning lies between 0 seconds and a day")
+        if not 0 <= self.seed < 2**31:
+            raise InvalidInputError(f"the seed lies between 0 and {2**31 - 1}")
+
+
+class Trained(Struct, kw_only=True):
+    """A newly registered version. It serves nothing until it is promoted."""
+
+    version: str
+    run_id: str
+    attempts: int
+    failed_payments: int
+    reserved_payments: int
+    trained_until: datetime
+    data_digest: str
+    params: dict[str, float]
+    metrics: dict[str, float | None]
+    notes: list[str]
+
+
+def train(
+    log: Log,
+    policy: Policy,
+    registry: Registry,
+    options: TrainOptions,
+    progress: Callable[[str], None] = lambda message: None,
+) -> Trained:
+    progress(f"Checking {len(log.attempts):,} attempts")
+    for warning in check_log(log):
+        progress(str(warning))
+    history = history_of(log, policy)
+    failures = first_failures(history)
+    until = _cut(history, failures, options)
+    later = history.facts["at"][failures] >= (until or FOREVER)
+    # The run starts first, so that a fit is not wasted on a server that is down.
+    with recording(registry, "train") as run, tempfile.TemporaryDirectory() as scratch:
+        wanted = FitOptions(
+            until=until,
+            seed=options.seed,
+            tune_seconds=options.tune_seconds,
+            trainer=options.trainer,
+        )
+        fitted = fit_model(history, policy, wanted, progress)
+        progress("Recording the run in MLflow")
+        data = _describe(log, history, failures, failures[~later])
+        summary = _summarise(fitted, data, int(later.sum()), policy)
+        files = Path(scratch) / "files"
+        save_model(fitted.model, policy, files, Path(scratch))
+        _write_record(summary, policy, files)
+        if summary.reserved_payments:
+            holdout.save_holdout(log, history, failures[later], files)
+        run.log_files(files)
+        version = _register(run, fitted, summary, policy, options)
+    return Trained(
+        version=version,
+        run_id=run.run_id,
+        attempts=data.attempts,
+        failed_payments=data.failed_payments,
+        reserved_payments=summary.reserved_payments,
+        trained_until=summary.trained_until,
+        data_digest=data.digest,
+        params=summary.params,
+        metrics=summary.metrics,
+        notes=summary.notes,
+    )
+
+
+def _cut(history: History, failures: Array, options: TrainOptions) -> int | None:
+    if not len(failures):
+        raise InvalidInputError("no payment in the log failed, so there is nothing to learn from")
+    if options.until is None:
+        return holdout.holdout_start(history, failures, options.reserve)
+    first = to_datetime(history.facts["at"][failures[0]])
+    if options.until <= first:
+        raise InvalidInputError(f"`until` leaves nothing: the first failure is on {first:%Y-%m-%d}")
+    return to_micros(options.until)
+
+
+def _describe(log: Log, history: History, failures: Array, learned_from: Array) -> DataSummary:
+    times = log.attempts["attempted_at"]
+    return DataSummary(
+        digest=digest_of(log),
+        attempts=len(times),
+        payments=log.attempts["payment_id"].nunique(),
+        failed_payments=len(failures),
+        first_attempt_at=times.min().to_pydatetime(),
+        last_attempt_at=times.max().to_pydatetime(),
+        mix=mix_of(cohorts_of(history, learned_from)),
+    )
+
+
+def _summarise(fitted: Fitted, data: DataSummary, reserved: int, policy: Policy) -> Summary:
+    return Summary(
+        data=data,
+        trained_until=to_datetime(fitted.trained_until),
+        reserved_payments=reserved,
+        params={name: float(value) for name, value in fitted.params.items()},
+        metrics={name: float(value) for name, value in fitted.metrics.items()},
+        calibration=fitted.calibration,
+        importance={name: float(share) for name, share in fitted.importance.items()},
+        notes=fitted.notes,
+        policy=policy.text,
+        policy_version=policy.version,
+    )
+
+
+def _write_record(summary: Summary, policy: Policy, files: Path) -> None:
+    (files / SUMMARY_FILE).write_bytes(msgspec.json.format(msgspec.json.encode(summary)))
+    # With the defaults filled in, which a later release may change.
+    (files / "policy.json").write_bytes(msgspec.json.format(msgspec.json.encode(policy.document)))
+    ranked = sorted(summary.importance.items(), key=lambda item: -item[1])
+    plots: dict[str, tuple[str, list[object]]] = {
+        "calibration": ("calibration", [summary.calibration]),
+        "importance": ("bars", [ranked, "Each feature's share of the gain"]),
+    }
+    (files / "plots").mkdir()
+    for name, (chart, arguments) in plots.items():
+        if arguments[0]:
+            drawn = render("plot.svg", chart=chart, arguments=arguments)
+            (files / "plots" / f"{name}.svg").write_text(drawn, "utf-8")
+
+
+def _register(
+    run: Run, fitted: Fitted, summary: Summary, policy: Policy, options: TrainOptions
+) -> str:
+    tags = {
+        "trained_until": summary.trained_until.isoformat(),
+        "data_digest": summary.data.digest,
+        "policy_version": policy.version,
+        "policy_digest": policy.digest,
+    }
+    counts = {
+        "attempts": summary.data.attempts,
+        "failed_payments": summary.data.failed_payments,
+        "reserved_payments": summary.reserved_payments,
+    }
+    run.log({**fitted.params, **tags, "seed": options.seed}, fitted.metrics | counts)
+    for number, trial in enumerate(fitted.trials, start=1):
+        with recording(run.registry, f"trial {number}", parent=run) as nested:
+            nested.log(trial.params, trial.metrics)
+    return run.register(tags, "\n\n".join(summary.notes))
+
+
+def digest_of(log: Log) -> str:
+    """The same for the same attempts and events, in any file format and any order."""
+    # Identities only name an attempt, and are the slowest to hash.
+    frame = log.attempts.drop(columns=list(IDENTITIES)).dropna(axis="columns", how="all")
+    rows = pd.util.hash_pandas_object(frame, index=False).to_numpy()
+    digest = hashlib.sha256(np.sort(rows).tobytes())
+    digest.update(b"\n".join(sorted(map(msgspec.json.encode, log.events))))
+    return digest.hexdigest()[:16]

@@ -1,0 +1,202 @@
+"""Joins the reports of each attempt into one record, whatever order they came in."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from itertools import product
+from operator import attrgetter
+from typing import Any
+
+from msgspec.structs import astuple, replace
+
+from recoup.domain.errors import ConflictError
+from recoup.domain.records import DECLINE_CODES, Attempt, Event
+from recoup.domain.times import to_micros
+from recoup.policy_gate.policy import Policy
+from recoup.policy_gate.segments import PaymentProfile
+from recoup.policy_gate.vocabulary import BUCKET_INDEX, Bucket
+
+IDENTITIES = ("attempt_id", "provider_reference", "decision_id")
+OUTCOME_EVENTS = ("payment_returned", "attempt_resolved")
+# Another value of any of these would make it another attempt.
+IMMUTABLE_FIELDS = ("payment_id", "amount_minor", "currency", "payment_method_id")
+
+_codes_of = attrgetter(*DECLINE_CODES)
+_PROGRESS = {"pending": 0, "failed": 1, "succeeded": 2}
+# A report that leaves a field out says nothing of it, so any other value outranks these.
+_UNSAID: dict[str, object] = {
+    "method": "card",
+    "trigger": "scheduled",
+    "initiator": "customer",
+    "details_changed": False,
+    "mandate_forbids_retry": False,
+}
+
+
+def merge_reports(
+    reports: Sequence[Attempt], events: Sequence[Event], policy: Policy
+) -> list[Attempt]:
+    """One record an attempt, with returns and people's resolutions applied."""
+    outcomes: dict[str | None, list[Event]] = defaultdict(list)
+    for event in sorted(events, key=lambda event: (event.occurred_at, event.event_id)):
+        if event.type in OUTCOME_EVENTS:
+            outcomes[event.payment_id].append(event)
+    if not outcomes and _all_distinct(reports):
+        return list(reports)
+    joined = []
+    for group in group_by_attempt(reports):
+        attempt = merge(group, policy)
+        for event in outcomes.get(attempt.payment_id, ()):
+            if any(name == event.attempt_id for one in group for _, name in identities(one)):
+                attempt = _after(attempt, event, policy)
+        joined.append(attempt)
+    return joined
+
+
+def distinct_events(events: Iterable[Event]) -> list[Event]:
+    """An event that is sent again with a later time must not lift a block a second time."""
+    latest_first = sorted(events, key=lambda e: (e.occurred_at, e.event_id), reverse=True)
+    return list(
+        {
+            (e.event_id, e.type, e.payment_id, e.payment_method_id, e.verified): e
+            for e in latest_first
+        }.values()
+    )
+
+
+def group_by_attempt(reports: Iterable[Attempt]) -> list[list[Attempt]]:
+    """Reports that share any identity are of one attempt."""
+    group_of: dict[tuple[str, str], list[Attempt]] = {}
+    for report in reports:
+        touched = {id(g): g for key in identities(report) if (g := group_of.get(key))}
+        group = max(touched.values(), key=len, default=[])
+        joining = [r for other in touched.values() if other is not group for r in other]
+        group += [*joining, report]
+        group_of.update((key, group) for r in (*joining, report) for key in identities(r))
+    return list({id(group): group for group in group_of.values()}.values())
+
+
+def merge(reports: Sequence[Attempt], policy: Policy) -> Attempt:
+    """Pending gives way to failed, both to succeeded, and the stricter code stays."""
+    if len(reports) == 1:
+        return reports[0]
+    columns = zip(Attempt.__struct_fields__, *map(astuple, reports), strict=True)
+    disputed = [column[0] for column in columns if column[1:].count(column[1]) < len(reports)]
+    if not set(IMMUTABLE_FIELDS).isdisjoint(disputed):
+        refuse_conflict(reports)
+    status = max((report.status for report in reports), key=_PROGRESS.__getitem__)
+    final = [report for report in reports if report.status == status]
+    # The id that Recoup gave an attempt outlives the provider's.
+    ours = [report for report in reports if report.decision_id] or reports
+    first_said = min(ours, key=lambda report: (_PROGRESS[report.status], report.attempt_id))
+    fields = {name: _said(name, final, reports) for name in disputed if name not in DECLINE_CODES}
+    merged = replace(final[0], **fields | {"attempt_id": first_said.attempt_id})
+    if len({_codes_of(report) for report in final}) == 1:
+        return merged
+    return replace(merged, **_strictest_codes(merged, final, policy))
+
+
+def profile_of(attempt: Attempt) -> PaymentProfile:
+    return PaymentProfile(
+        attempt.method,
+        attempt.network,
+        attempt.processor,
+        attempt.country,
+        attempt.currency,
+        attempt.timezone,
+        attempt.billing_period_days,
+        attempt.mandate_forbids_retry,
+        attempt.funding,
+        attempt.issuer,
+    )
+
+
+def _all_distinct(reports: Sequence[Attempt]) -> bool:
+    keys = [key for report in reports for key in identities(report)]
+    return len(set(keys)) == len(keys)
+
+
+def identities(report: Attempt) -> list[tuple[str, str]]:
+    if report.provider_reference is None and report.decision_id is None:
+        return [("attempt_id", report.attempt_id)]
+    return [(name, value) for name in IDENTITIES if (value := getattr(report, name))]
+
+
+def refuse_conflict(reports: Sequence[Attempt]) -> None:
+    for name in IMMUTABLE_FIELDS:
+        if len({getattr(report, name) for report in reports}) > 1:
+            attempt_id = min(report.attempt_id for report in reports)
+            raise ConflictError(f"attempt {attempt_id} was reported with another `{name}`")
+
+
+def _said(name: str, final: Sequence[Attempt], reports: Sequence[Attempt]) -> Any:
+    """The value from the reports that know the outcome, else from any."""
+    unsaid = _UNSAID.get(name)
+    for source in (final, reports):
+        values = {getattr(report, name) for report in source} - {unsaid}
+        if values:
+            return max(values)
+    return unsaid
+
+
+def _strictest_codes(
+    merged: Attempt, reports: Sequence[Attempt], policy: Policy
+) -> dict[str, str | None]:
+    profile, era = profile_of(merged), policy.era(to_micros(merged.attempted_at))
+
+    def strictness(codes: tuple[str | None, ...]) -> tuple[int, bool, float]:
+        return policy.classification(profile, codes, era).strictness
+
+    choices: list[list[str | None]] = []
+    for index, name in enumerate(DECLINE_CODES):
+        alone = {
+            code: strictness(tuple(code if k == index else None for k in range(len(DECLINE_CODES))))
+            for code in sorted({getattr(report, name) for report in reports} - {None})
+        }
+        # A few are plenty, and keep the combinations of many reports bounded.
+        choices.append(sorted(alone, key=alone.__getitem__, reverse=True)[:4] or [None])
+    # Joined, one report's soft code could outrank another's refusal, which must stay.
+    told = sorted({_codes_of(report) for report in reports}, key=repr)
+    refusals = [
+        codes
+        for codes in told
+        if strictness(codes)[0] > BUCKET_INDEX[Bucket.UNRECOGNISED] and not _outdone(codes, told)
+    ]
+    return dict(
+        zip(DECLINE_CODES, max([*product(*choices), *refusals], key=strictness), strict=True)
+    )
+
+
+def _outdone(codes: tuple[str | None, ...], told: Sequence[tuple[str | None, ...]]) -> bool:
+    """Whether another report says all that this one does, and more."""
+    others = (other for other in told if other != codes)
+    return any(all(a in (None, b) for a, b in zip(codes, other, strict=True)) for other in others)
+
+
+def _after(attempt: Attempt, event: Event, policy: Policy) -> Attempt:
+    if event.type == "payment_returned":
+        returned = replace(
+            attempt,
+            status="failed",
+            response_code=event.response_code,
+            resolved_at=max(event.occurred_at, attempt.resolved_at or event.occurred_at),
+        )
+        return merge([attempt, returned], policy) if attempt.status == "failed" else returned
+    if not is_unresolved(attempt, policy):
+        return attempt
+    # Someone has checked with the provider. With no response, no charge was made at all.
+    unsent = event.status == "failed" and not event.response_code
+    return replace(
+        attempt,
+        status=event.status,
+        decline_code="communication_error" if unsent else None,
+        response_code=event.response_code,
+        resolved_at=event.occurred_at,
+    )
+
+
+def is_unresolved(attempt: Attempt, policy: Policy) -> bool:
+    """Whether money may have moved without our knowing."""
+    if attempt.status != "failed":
+        return attempt.status == "pending"
+    era = policy.era(to_micros(attempt.attempted_at))
+    return policy.classification(profile_of(attempt), _codes_of(attempt), era).may_have_charged

@@ -1,0 +1,1 @@
+"""The merchant's own billing endpoint."""

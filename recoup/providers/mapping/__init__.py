@@ -1,0 +1,1 @@
+"""Maps a provider's fields to Recoup's records."""

@@ -1,0 +1,198 @@
+"""Which column or JSON key holds what. Built-in layouts and users' mapping files share one form."""
+
+import re
+import tomllib
+import unicodedata
+from collections.abc import Collection, Iterable
+from functools import cache, cached_property, lru_cache
+from importlib.resources import files
+from typing import Any, Literal
+
+import msgspec
+
+from recoup.domain.records import ATTEMPT_IDS, Attempt
+from recoup.domain.times import known_zone
+from recoup.domain.toml_tables import overlay
+
+OWN = "recoup"
+# What an export may hold beside an attempt's own fields. They serve to work those out.
+CARD_DIGITS = ("card_last4", "card_expiry_month", "card_expiry_year")
+CARD_DETAILS = (*CARD_DIGITS, "card_brand")
+LINKS = ("subscription_id", "refund_of", "refunded_as")
+ROW_TIMES = ("attempted_at", "resolved_at", "disputed_at", "refunded_at")
+TIME_FIELDS = (*ROW_TIMES, "occurred_at", "retry_at")
+
+_AS_WRITTEN = (
+    *(*ATTEMPT_IDS, *LINKS, *ROW_TIMES, "time_of_day", "zone_of_times"),
+    *("amount", "amount_minor", "refunded", "refunded_minor"),
+)
+FIELDS = tuple(dict.fromkeys((*Attempt.__struct_fields__, *_AS_WRITTEN, *CARD_DETAILS, "voided")))
+# A layout that fits is taken before those after it.
+_FILES = (OWN, "recurly", "braintree", "adyen", "stripe")
+
+
+@lru_cache(maxsize=4096)
+def normalise_name(name: str) -> str:
+    """`Outcome Reason`, `outcome.reason` and `outcomeReason` are one name."""
+    return "".join(filter(str.isalnum, unicodedata.normalize("NFKC", name).casefold()))
+
+
+class MappingTable(msgspec.Struct, kw_only=True, forbid_unknown_fields=True, dict=True):
+    """A table of a mapping file."""
+
+
+class ColumnSource(MappingTable):
+    """A column. With a `pattern`, only cells that match speak: they say `value`, or its group."""
+
+    column: str
+    pattern: str | None = None
+    value: str | None = None
+
+    def __post_init__(self) -> None:
+        try:
+            re.compile(self.pattern or "")
+        except re.error as error:
+            raise ValueError(f"`pattern` is no regular expression: {error}") from None
+
+    def read(self, text: str | None) -> str | None:
+        if not text or not self.pattern:
+            return text and (self.value or text)
+        plain = unicodedata.normalize("NFKC", text)
+        found = re.fullmatch(self.pattern, plain, re.IGNORECASE | re.DOTALL)
+        return (self.value or found[found.lastindex or 0]) if found else None
+
+
+class Skip(MappingTable):
+    """Rows that are no attempts: `column` is `empty`, one of `values`, or not one of `unless`.
+
+    Rows that each tell of a refund, or of a card's update, say so in `means`.
+    """
+
+    column: str
+    reason: str
+    empty: bool = False
+    means: Literal["refund", "update"] | None = None
+    values: tuple[str, ...] = ()
+    unless: tuple[str, ...] = ()
+
+    def applies(self, text: str | None) -> bool:
+        listed = normalise_name(text or "") in map(normalise_name, self.unless or self.values)
+        return listed != bool(self.unless) if text else self.empty
+
+
+class Layout(MappingTable):
+    """docs/exports.md describes each key."""
+
+    format: Literal[1] = 1
+    title: str = "your mapping"
+    holds: Literal["attempts", "cards", "other"] = "attempts"
+    # A table has this layout if it has a column of each `known_by` list, and none of `never_has`.
+    known_by: tuple[str | tuple[str, ...], ...] = ()
+    never_has: tuple[str, ...] = ()
+    timezone: str | None = None
+    day_first: bool | None = None
+    minor_unit_decimals: dict[str, int] = {}
+    columns: dict[str, str | ColumnSource | tuple[str | ColumnSource, ...]] = {}
+    defaults: dict[str, str] = {}
+    values: dict[str, dict[str, str]] = {}
+    skip: tuple[Skip, ...] = ()
+    # Recoup's own columns are taken at their word: nothing is inferred, skipped or cleared.
+    literal: bool = False
+
+    def __post_init__(self) -> None:
+        if self.timezone and not known_zone(self.timezone):
+            raise ValueError("`timezone` is not an IANA zone such as Europe/Berlin")
+
+    @cached_property
+    def sources(self) -> dict[str, list[ColumnSource]]:
+        """Each field takes the first of its sources that says anything."""
+        return {
+            name: [
+                ColumnSource(column=one) if isinstance(one, str) else one for one in _many(given)
+            ]
+            for name, given in self.columns.items()
+        }
+
+    @cached_property
+    def keys(self) -> frozenset[str]:
+        """Every column that this layout reads."""
+        return self.keys_of(self.sources) | {normalise_name(skip.column) for skip in self.skip}
+
+    def keys_of(self, fields: Iterable[str]) -> frozenset[str]:
+        return frozenset(
+            normalise_name(one.column) for name in fields for one in self.sources.get(name, ())
+        )
+
+    @cached_property
+    def telling_keys(self) -> frozenset[str]:
+        """Every column by which this layout is recognised."""
+        return frozenset(normalise_name(name) for names in self.known_by for name in _many(names))
+
+    @cached_property
+    def _words(self) -> dict[str, dict[str, str]]:
+        return {
+            name: {
+                word if word == "*" else normalise_name(word): ours for word, ours in table.items()
+            }
+            for name, table in self.values.items()
+        }
+
+    def translate(self, name: str, text: str | None) -> str | None:
+        """The provider's word in Recoup's. `*` stands for every word that is not listed."""
+        if text is None:
+            return self.defaults.get(name)
+        words = self._words.get(name)
+        return (
+            text if words is None else words.get(normalise_name(text), words.get("*", text)) or None
+        )
+
+    def lacks(self, keys: Collection[str]) -> list[str]:
+        """The columns that a table would need to have this layout."""
+        needs = map(_many, self.known_by)
+        return [
+            names[0] for names in needs if not any(normalise_name(name) in keys for name in names)
+        ]
+
+    def fits(self, keys: Collection[str]) -> bool:
+        return not self.lacks(keys) and not any(
+            normalise_name(name) in keys for name in self.never_has
+        )
+
+
+def layout_of(table: dict[str, Any]) -> Layout:
+    """Raises ValueError. `based_on` names a built-in layout to lay the table over."""
+    table = dict(table)
+    base = table.pop("based_on", None)
+    if base is not None and base not in list(_tables()):
+        raise ValueError(f"`based_on` must be one of {', '.join(_tables())}")
+    layout = msgspec.convert(overlay(_tables()[base], table) if base else table, Layout)
+    for name in (*layout.columns, *layout.defaults, *layout.values):
+        if name not in FIELDS:
+            raise ValueError(f"`{name}` is not a field; the fields are {', '.join(FIELDS)}")
+    for name in set(_AS_WRITTEN).intersection([*layout.defaults, *layout.values]):
+        raise ValueError(f"`{name}` is read as it is written, so it has no `values` or default")
+    for name in TIME_FIELDS:
+        if any(source.pattern or source.value for source in layout.sources.get(name, ())):
+            raise ValueError(f"`{name}` takes a column's name, with no `pattern` or `value`")
+    return layout
+
+
+@cache
+def built_in_layouts() -> dict[str, Layout]:
+    return {name: layout_of(table) for name, table in _tables().items()}
+
+
+@cache
+def _tables() -> dict[str, dict[str, Any]]:
+    """A file's `shared` table holds for each of its layouts."""
+    tables: dict[str, dict[str, Any]] = {}
+    for name in _FILES:
+        document = tomllib.loads(files(__package__).joinpath(f"{name}.toml").read_text("utf-8"))
+        shared = document.pop("shared", {})
+        tables |= {layout: overlay(shared, table) for layout, table in document.items()}
+    tables[OWN]["columns"] = {name: name for name in (*Attempt.__struct_fields__, "amount")}
+    return tables
+
+
+def _many(given: Any) -> tuple[Any, ...]:
+    return given if isinstance(given, tuple) else (given,)

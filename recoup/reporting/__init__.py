@@ -1,0 +1,1 @@
+"""Scorecards, HTML pages and terminal text."""

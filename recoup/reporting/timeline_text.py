@@ -1,0 +1,87 @@
+"""A payment's timeline in words."""
+
+from collections.abc import Iterator
+from datetime import datetime
+
+from recoup.domain.decisions import Decision
+from recoup.domain.money import format_money
+from recoup.domain.records import Attempt, Event
+from recoup.ledger.charge_records import ChargeRecord
+from recoup.ledger.timeline import Entry, Timeline
+
+_INDENT = " " * 22
+
+
+def timeline_lines(story: Timeline) -> Iterator[str]:
+    yield f"Payment {story.payment_id} (times in UTC)"
+    for entry in story.entries:
+        first, *rest = _entry_lines(entry)
+        yield f"{_time(entry.at):<22}{first}"
+        yield from (_INDENT + line for line in rest)
+    yield from map(_charge_line, story.charges)
+    for incident in story.incidents:
+        yield f"Incident: {incident.kind}, {incident.detail}"
+    yield f"Now: {decision_line(story.current)}" if story.current else "No decision was asked for."
+
+
+def decision_line(decision: Decision) -> str:
+    if decision.retry_at:
+        return f"retry at {_time(decision.retry_at)} ({decision.timing_method})"
+    advice = f" {decision.remediation}" if decision.remediation else ""
+    return f"{decision.action}: {decision.explanation}{advice}"
+
+
+def _entry_lines(entry: Entry) -> list[str]:
+    if entry.attempt:
+        return [_attempt_line(entry.attempt)]
+    if entry.event:
+        return [_event_line(entry.event)]
+    return list(_decision_lines(entry.decision)) if entry.decision else [entry.kind]
+
+
+def _attempt_line(attempt: Attempt) -> str:
+    amount = format_money(attempt.amount_minor, attempt.currency)
+    details = _named(
+        attempt,
+        "payment_method_id processor decline_code response_code advice_code provider_reference",
+    )
+    return f"attempt {attempt.attempt_id} {attempt.status}, {amount}; {details}"
+
+
+def _charge_line(record: ChargeRecord) -> str:
+    calls = ", ".join(one.detail or one.result or "no result" for one in record.sends)
+    return f"Sent {record.charge.attempt_id} through {record.charge.sender}: {calls}"
+
+
+def _event_line(event: Event) -> str:
+    details = _named(
+        event,
+        "attempt_id status response_code verified new_payment_method_id retry_at actor reason",
+    )
+    return f"event {event.type}; {details}".removesuffix("; ")
+
+
+def _decision_lines(decision: Decision) -> Iterator[str]:
+    yield f"decision {decision.decision_id}: {decision_line(decision)}"
+    yield _named(
+        decision, "rule_id policy_version model_version success_probability fallback arm supersedes"
+    )
+    if evidence := _named(decision.evidence, "bucket read_from attempt_id"):
+        yield evidence
+    yield ", ".join(f"{one.rule_id} {one.used} of {one.limit}" for one in decision.counters)
+    if decision.window.earliest and decision.window.latest:
+        yield f"allowed from {_time(decision.window.earliest)} to {_time(decision.window.latest)}"
+    if decision.route and decision.route.kind != "same":
+        yield f"rerouted: {_named(decision.route, 'kind name processor')}"
+    if decision.override:
+        yield f"manual: {_named(decision.override, 'actor reason')}"
+    yield from decision.timing_reasons or ()
+
+
+def _named(record: object, names: str) -> str:
+    values = {name: getattr(record, name) for name in names.split()}
+    return ", ".join(f"{name} {value}" for name, value in values.items() if value is not None)
+
+
+def _time(moment: datetime) -> str:
+    return f"{moment:%Y-%m-%d %H:%M:%S}"

@@ -1,0 +1,41 @@
+"""The one object that carries a payment through load, gate, schedule and store."""
+
+from typing import NamedTuple
+
+from recoup.domain.decisions import CurrentDecision, Instructions, Request
+from recoup.policy_gate.gate import GateInput
+
+
+class DecisionContext(NamedTuple):
+    """All that is known about one payment when it is decided.
+
+    `decision_id` is the id that a new decision would get. `request` is None when nobody asked,
+    and the payment is reviewed because new facts may have made its `current` decision wrong.
+    """
+
+    gate_input: GateInput
+    decision_id: str
+    request: Request | None = None
+    instructions: Instructions = Instructions()
+    current: CurrentDecision | None = None
+
+    @property
+    def payment_id(self) -> str:
+        return self.gate_input.payment_id
+
+    @property
+    def attempt_count(self) -> int:
+        """Of this payment alone: the gate's input also has the card's other payments."""
+        return sum(one.payment_id == self.payment_id for one in self.gate_input.attempts)
+
+    @property
+    def explain(self) -> bool:
+        return self.request is not None and self.request.explain
+
+    @property
+    def proposes_time(self) -> bool:
+        """Whether the request names its own time. A manual collection proposes now."""
+        request = self.request
+        return request is not None and (
+            request.proposed_at is not None or request.trigger == "manual"
+        )

@@ -1,0 +1,177 @@
+"""Puts the gate's verdict and the chosen time into the record that explains them."""
+
+import hashlib
+
+from recoup.domain.decisions import Decision, Evidence, LimitUsage, PlannedRetry, Window
+from recoup.domain.records import Attempt
+from recoup.domain.times import hours, to_datetime
+from recoup.policy_gate.gate import GateInput, GateResult, Permit, Refusal
+from recoup.policy_gate.history import NONE
+from recoup.policy_gate.policy import Policy
+from recoup.policy_gate.reasons import REASON_TEXT, Reason
+from recoup.policy_gate.vocabulary import BUCKETS
+from recoup.scheduling.deployment import Strategy
+from recoup.scheduling.routing import route_for
+from recoup.scheduling.strategies import ChosenTime
+
+_HOW = {
+    "model": "The model chose the time.",
+    "rules": "The time follows the rules for this kind of decline.",
+    "fixed": "The time follows the fixed schedule.",
+    "explore": "The time was drawn at random from the allowed times, to learn from.",
+    "immediate": "The payment method is new or has changed, so it is tried as soon as allowed.",
+    "proposed": "The time is the one that was proposed.",
+}
+_FALLBACKS = {
+    "no_model": "No model is in service.",
+    "model_failed": "The model failed.",
+}
+_THIN = "The model has too little data on payments like this one."
+_CONTACT = "Contact the customer: the payment has been declined several times."
+
+
+def build_decision(
+    decision_id: str,
+    gate_input: GateInput,
+    result: GateResult,
+    outcome: ChosenTime | Refusal,
+    strategy: Strategy | None,
+    policy: Policy,
+) -> Decision:
+    ruling = outcome if isinstance(outcome, Refusal) else None
+    reason = ruling.reason if ruling else Reason.ALLOWED
+    last, intervals = last_attempt(gate_input, result), result.allowed
+    decision = Decision(
+        decision_id=decision_id,
+        payment_id=gate_input.payment_id,
+        decided_at=to_datetime(gate_input.now),
+        action=ruling.action if ruling else "retry",
+        reason=reason.value,
+        rule_id=ruling.rule_id if ruling else "decline.soft",
+        explanation=REASON_TEXT[reason][0],
+        policy_version=policy.version,
+        policy_digest=policy.digest,
+        segments=result.effective.segments,
+        evidence=_evidence(gate_input, result, reason),
+        counters=_counters(result),
+        window=Window(to_datetime(intervals[0][0]), to_datetime(intervals[-1][1]))
+        if intervals
+        else Window(),
+        payment_method_id=result.payment_method_id or None,
+        customer_id=last.customer_id if last else None,
+        amount_minor=result.state.amount_due if last else None,
+        currency=last.currency if last else None,
+        experiment=strategy.experiment if strategy else None,
+        arm=strategy.arm if strategy else None,
+    )
+    if isinstance(outcome, Refusal):
+        _add_refusal(decision, outcome)
+    elif strategy and isinstance(result.ruling, Permit):
+        _add_time(decision, outcome, strategy, result.ruling)
+        _add_charge(decision, gate_input, result.ruling, policy)
+    return decision
+
+
+def last_attempt(gate_input: GateInput, result: GateResult) -> Attempt | None:
+    index = result.state.last
+    return None if index == NONE else gate_input.attempts[result.history.facts["source"][index]]
+
+
+def customer_of(gate_input: GateInput) -> str:
+    """The key for assigning arms. It must not change when the payment method does."""
+    own = [
+        attempt for attempt in gate_input.attempts if attempt.payment_id == gate_input.payment_id
+    ]
+    named = min((attempt.customer_id for attempt in own if attempt.customer_id), default=None)
+    return named or min(own, key=lambda a: (a.attempted_at, a.attempt_id)).payment_method_id
+
+
+def _evidence(gate_input: GateInput, result: GateResult, reason: Reason) -> Evidence:
+    s, facts = result.state, result.history.facts
+    index = s.block if reason is Reason.HARD_DECLINE else s.last if s.decline == NONE else s.decline
+    if index == NONE:
+        return Evidence()
+    fact = facts[index]
+    bucket = None if fact["bucket"] == NONE else BUCKETS[fact["bucket"]].value
+    if fact["profile"] == NONE:
+        return Evidence(bucket=bucket, read_from=gate_input.events[fact["source"]].type)
+    attempt = gate_input.attempts[fact["source"]]
+    return Evidence(
+        attempt_id=attempt.attempt_id,
+        processor=attempt.processor,
+        network=attempt.network,
+        method=attempt.method,
+        decline_code=attempt.decline_code,
+        response_code=attempt.response_code,
+        advice_code=attempt.advice_code,
+        bucket=bucket,
+        read_from=result.history.classifications[fact["classification"]].read_from
+        if bucket
+        else None,
+    )
+
+
+def _counters(result: GateResult) -> list[LimitUsage]:
+    s, effective = result.state, result.effective
+    counters = [
+        LimitUsage("schedule.max_retries", s.retries, effective.schedule.max_retries),
+        LimitUsage("ceiling.max_attempts", s.attempts, effective.ceiling.max_attempts),
+    ]
+    if effective.network:
+        limit = effective.network.max_declines_30d
+        counters.append(LimitUsage(f"{effective.network_name}.max_declines_30d", s.used_30d, limit))
+    if effective.max_declines_24h:
+        limit = effective.max_declines_24h
+        counters.append(LimitUsage(f"{effective.network_name}.max_declines_24h", s.used_24h, limit))
+    if effective.rail:
+        used = max(s.presented - 1, 0)
+        counters.append(LimitUsage(f"{effective.method}.max_retries", used, effective.rail_retries))
+    return counters
+
+
+def _add_refusal(decision: Decision, refusal: Refusal) -> None:
+    if refusal.action == "stop":
+        decision.remediation = REASON_TEXT[refusal.reason][1]
+        decision.contact_customer = decision.remediation is not None
+    if refusal.ask_again_at is not None:
+        decision.ask_again_at = to_datetime(refusal.ask_again_at)
+
+
+def _add_time(decision: Decision, choice: ChosenTime, strategy: Strategy, permit: Permit) -> None:
+    effective = permit.effective
+    decision.retry_at = to_datetime(choice.at)
+    decision.lapses_at = to_datetime(choice.at + hours(effective.execution.lapse_hours))
+    decision.timing_method, decision.propensity = choice.method, choice.propensity
+    decision.fallback = choice.fallback
+    why = f" {_FALLBACKS.get(choice.fallback, _THIN)}" if choice.fallback else ""
+    decision.explanation += f"{why} {_HOW[choice.method]}"
+    if permit.bucket is None:
+        decision.rule_id = "payment_method.fresh"
+    elif permit.state.manual:
+        decision.rule_id = "manual.collection"
+    elif permit.state.declines >= effective.schedule.slow_from_decline:
+        decision.contact_customer, decision.remediation = True, _CONTACT
+    if choice.plan and strategy.model:
+        plan = choice.plan
+        decision.model_version = strategy.model.version
+        decision.plan = [
+            PlannedRetry(to_datetime(at), round(float(p), 4))
+            for at, p in zip(plan.times, plan.probabilities, strict=True)
+        ]
+        decision.success_probability = decision.plan[0].success_probability
+        decision.features, decision.timing_reasons = plan.features, plan.reasons
+
+
+def _add_charge(decision: Decision, gate_input: GateInput, permit: Permit, policy: Policy) -> None:
+    decision.route = route = route_for(gate_input, permit, decision.payment_method_id, policy)
+    mark = decision.decision_id.partition("_")[2]
+    if route.internal_attempt_id:
+        decision.attempt_id = f"{route.internal_attempt_id[:200]}~{mark}"
+    else:
+        decision.attempt_id = route.internal_attempt_id = f"att_{mark}"
+    # The key names the charge, not the decision: if billing acts on a decision and on the one that
+    # superseded it, the provider still charges once. Any change to the charge changes the key.
+    step = (gate_input.payment_id, permit.state.attempts, permit.state.declines)
+    charge = (decision.payment_method_id, decision.amount_minor, decision.currency)
+    words = repr((step, charge, route.processor, route.merchant_account))
+    decision.idempotency_key = f"recoup_{hashlib.sha256(words.encode()).hexdigest()[:40]}"

@@ -1,0 +1,89 @@
+"""Chooses a time inside each permit: the model's, else by rules, or as the arm says."""
+
+import logging
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from recoup.domain.decisions import TimingMethod
+from recoup.model.interface import Plan, TimingModel
+from recoup.policy_gate.gate import Permit, Refusal
+from recoup.policy_gate.reasons import Reason
+from recoup.policy_gate.vocabulary import SOFT
+from recoup.scheduling.baseline import fixed_time
+from recoup.scheduling.deployment import Strategy
+from recoup.scheduling.exploration import explore, explores
+from recoup.scheduling.heuristic import rules_time
+
+logger = logging.getLogger(__name__)
+
+
+class TimingTask(NamedTuple):
+    payment_id: str
+    permit: Permit
+    strategy: Strategy
+    proposed: bool = False
+    explain: bool = False
+
+
+class ChosenTime(NamedTuple):
+    """`fallback` says why the rules stood in for a model."""
+
+    at: int
+    method: TimingMethod
+    fallback: str | None = None
+    plan: Plan | None = None
+    propensity: float | None = None
+
+
+def choose_times(tasks: Sequence[TimingTask]) -> list[ChosenTime | Refusal]:
+    """A refusal comes only from a control arm that has no retry to offer, never from a model."""
+    chosen = {index: choice for index, task in enumerate(tasks) if (choice := _without_model(task))}
+    waiting: dict[int, list[int]] = defaultdict(list)
+    for index, task in enumerate(tasks):
+        if index not in chosen:
+            waiting[id(task.strategy.model)].append(index)
+    for indices in waiting.values():
+        group = [tasks[index] for index in indices]
+        plans = _plans(group[0].strategy.model, group)
+        chosen.update(zip(indices, map(_from_plan, group, plans), strict=True))
+    return [chosen[index] for index in range(len(tasks))]
+
+
+def _without_model(task: TimingTask) -> ChosenTime | Refusal | None:
+    permit, strategy = task.permit, task.strategy
+    if task.proposed:
+        return ChosenTime(permit.earliest, "proposed")
+    if strategy.timing == "provider":
+        return Refusal("stop", Reason.PROVIDER_CONTROL, "experiment.control")
+    if permit.bucket not in SOFT:
+        return ChosenTime(permit.earliest, "immediate")
+    if strategy.explores and explores(task.payment_id, permit):
+        at, propensity = explore(task.payment_id, permit)
+        return ChosenTime(at, "explore", propensity=propensity)
+    if strategy.timing == "fixed":
+        fixed = fixed_time(permit)
+        finished = Refusal("stop", Reason.SCHEDULE_FINISHED, "schedule.fixed_days")
+        return finished if fixed is None else ChosenTime(fixed, "fixed")
+    return ChosenTime(rules_time(permit), "rules") if strategy.timing == "rules" else None
+
+
+def _plans(model: TimingModel | None, tasks: Sequence[TimingTask]) -> Sequence[Plan | str]:
+    if model is None:
+        return ["no_model"] * len(tasks)
+    try:
+        return model.plan([task.permit for task in tasks], [task.explain for task in tasks])
+    except Exception:
+        if len(tasks) > 1:
+            # One odd request must not cost the others their model.
+            return [plan for task in tasks for plan in _plans(model, [task])]
+        logger.exception("model %s failed, so the rules time this retry", model.version)
+        return ["model_failed"]
+
+
+def _from_plan(task: TimingTask, plan: Plan | str) -> ChosenTime:
+    if isinstance(plan, Plan) and plan.times and task.permit.allows(plan.times[0]):
+        return ChosenTime(int(plan.times[0]), "model", plan=plan)
+    return ChosenTime(
+        rules_time(task.permit), "rules", plan if isinstance(plan, str) else "model_failed"
+    )

@@ -1,0 +1,71 @@
+"""What an operator does to the ledger: settle an unknown outcome, or erase a customer."""
+
+from typing import Literal
+
+from recoup.domain.decisions import FactBatch, Receipt
+from recoup.domain.errors import InvalidInputError, NotFoundError
+from recoup.domain.records import Event
+from recoup.domain.times import to_datetime
+from recoup.domain.validation import validated
+from recoup.ledger.erasure import drop_old_copies, erase_customer, payments_of
+from recoup.policy_gate.merging import identities, is_unresolved
+from recoup.serving.decision_service import DecisionService
+
+
+def resolve(
+    service: DecisionService,
+    any_id: str,
+    status: Literal["failed", "succeeded"],
+    actor: str,
+    reason: str | None,
+    response_code: str | None,
+) -> Receipt:
+    """Record what a person found out from the provider."""
+    story = service.timeline(any_id)
+    unknown = [attempt for attempt in story.attempts if is_unresolved(attempt, service.policy)]
+    named = [attempt for attempt in unknown if any_id in dict(identities(attempt)).values()]
+    if len(chosen := named or (unknown if any_id == story.payment_id else [])) != 1:
+        listed = ", ".join(attempt.attempt_id for attempt in unknown) or "none"
+        raise InvalidInputError(
+            f"name one attempt whose outcome is unknown; this payment has: {listed}"
+        )
+    try:
+        found = Event(
+            event_id=f"resolved:{chosen[0].attempt_id}"[:255],
+            type="attempt_resolved",
+            occurred_at=to_datetime(service.clock()),
+            payment_id=story.payment_id,
+            attempt_id=chosen[0].attempt_id,
+            processor=chosen[0].processor,
+            status=status,
+            response_code=response_code,
+            actor=actor,
+            reason=reason,
+        )
+    except ValueError as error:
+        raise InvalidInputError(str(error)) from None
+    return service.record(FactBatch(events=[validated(found, Event)]))
+
+
+def erase(service: DecisionService, customer_id: str) -> int:
+    """Returns how many payments the customer had. Any that are open are closed."""
+    with service.ledger.reading() as connection:
+        payments = payments_of(connection, customer_id)
+    if not payments:
+        raise NotFoundError("no attempt in the ledger has that customer id")
+    now = to_datetime(service.clock())
+    closings = [
+        Event(
+            event_id="erasure",
+            type="payment_closed",
+            occurred_at=now,
+            payment_id=one,
+            reason="customer erased",
+        )
+        for one in payments
+    ]
+    service.record(FactBatch(events=closings))
+    with service.ledger.writing() as connection:
+        erase_customer(connection, customer_id)
+    drop_old_copies(service.ledger)
+    return len(payments)

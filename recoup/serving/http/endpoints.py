@@ -1,0 +1,156 @@
+"""The calls under /v1."""
+
+import asyncio
+from functools import partial
+from typing import Annotated, TypeVar
+from urllib.parse import parse_qsl
+
+from msgspec import Meta, Raw, Struct
+
+from recoup.domain.decisions import Confirmation, Decision, FactBatch, Receipt, Request
+from recoup.domain.errors import InvalidInputError, RecoupError
+from recoup.domain.records import Record
+from recoup.domain.validation import decode_json
+from recoup.ledger.lookups import MAX_PAGE, Page, Queue
+from recoup.ledger.timeline import Timeline
+from recoup.serving.decision_service import DecisionService, batch_results, expect
+from recoup.serving.http.batcher import Batcher
+from recoup.serving.http.protocol import (
+    MAX_BATCH_BYTES,
+    Endpoint,
+    ErrorResponse,
+    HttpCall,
+    error_response,
+)
+from recoup.serving.jobs import Confirm, Job, JobResult
+
+T = TypeVar("T")
+MAX_BATCH = 1000
+
+
+class Batch(Record):
+    requests: Annotated[list[Request], Meta(max_length=MAX_BATCH)]
+
+
+class Answers(Struct):
+    """In the order of the requests."""
+
+    decisions: list[Decision | ErrorResponse]
+
+
+class _UnreadBatch(Record):
+    """Each item is read by itself, so that a bad one spoils only its own place."""
+
+    requests: Annotated[list[Raw], Meta(max_length=MAX_BATCH)]
+
+
+class Api:
+    def __init__(self, service: DecisionService, batcher: Batcher[Job, JobResult]) -> None:
+        self._service, self._batcher = service, batcher
+
+    def endpoints(self) -> list[Endpoint]:
+        queues: dict[Queue, str] = {
+            "due": "Retries that are due",
+            "contact": "Payments whose customer should be contacted",
+            "overdue": "Payments whose unknown outcome a person should resolve",
+        }
+        return [
+            Endpoint(
+                "POST",
+                "/v1/decisions",
+                "Decide whether and when to retry",
+                self._decide,
+                Decision,
+                Request,
+            ),
+            Endpoint(
+                "POST",
+                "/v1/decisions/batch",
+                "Decide many",
+                self._decide_many,
+                Answers,
+                Batch,
+                MAX_BATCH_BYTES,
+            ),
+            Endpoint(
+                "POST",
+                "/v1/decisions/{id}/confirm",
+                "Ask leave to charge",
+                self._confirm,
+                Confirmation,
+            ),
+            Endpoint(
+                "POST",
+                "/v1/events",
+                "Store attempts and events",
+                self._record,
+                Receipt,
+                FactBatch,
+                MAX_BATCH_BYTES,
+            ),
+            Endpoint(
+                "GET", "/v1/decisions", "Decisions as they change", self._changes, Page, paged=True
+            ),
+            Endpoint("GET", "/v1/decisions/{id}", "A stored decision", self._decision, Decision),
+            Endpoint(
+                "GET",
+                "/v1/payments/{id}",
+                "A payment's timeline, by any of its ids",
+                self._timeline,
+                Timeline,
+            ),
+            *(
+                Endpoint(
+                    "GET", f"/v1/{name}", summary, partial(self._queue, name), Page, paged=True
+                )
+                for name, summary in queues.items()
+            ),
+        ]
+
+    async def _one(self, job: Job, kind: type[T]) -> T:
+        return expect(kind, (await self._batcher.submit([job]))[0])
+
+    async def _decide(self, call: HttpCall) -> Decision:
+        return await self._one(decode_json(call.body, Request), Decision)
+
+    async def _decide_many(self, call: HttpCall) -> Answers:
+        self._batcher.check_room()
+        items = [_request(raw) for raw in decode_json(call.body, _UnreadBatch).requests]
+        outcomes = await self._batcher.submit([one for one in items if isinstance(one, Request)])
+        results = batch_results(items, outcomes)
+        return Answers(
+            [one if isinstance(one, Decision) else error_response(one) for one in results]
+        )
+
+    async def _confirm(self, call: HttpCall) -> Confirmation:
+        return await self._one(Confirm(await self._decision(call)), Confirmation)
+
+    async def _record(self, call: HttpCall) -> Receipt:
+        return await self._one(decode_json(call.body, FactBatch), Receipt)
+
+    async def _decision(self, call: HttpCall) -> Decision:
+        return await asyncio.to_thread(self._service.decision, call.id)
+
+    async def _timeline(self, call: HttpCall) -> Timeline:
+        return await asyncio.to_thread(self._service.timeline, call.id)
+
+    async def _changes(self, call: HttpCall) -> Page:
+        return await asyncio.to_thread(self._service.changes, *_paging(call))
+
+    async def _queue(self, name: Queue, call: HttpCall) -> Page:
+        return await asyncio.to_thread(self._service.queue, name, *_paging(call))
+
+
+def _request(raw: Raw) -> Request | InvalidInputError:
+    try:
+        return decode_json(raw, Request)
+    except RecoupError as error:
+        return InvalidInputError(str(error))
+
+
+def _paging(call: HttpCall) -> tuple[str | None, int]:
+    query = dict(parse_qsl(call.query))
+    limit = query.get("limit", str(MAX_PAGE))
+    if not (limit.isascii() and limit.isdigit() and len(limit) < 9 and 1 <= int(limit) <= MAX_PAGE):
+        raise InvalidInputError(f"`limit` must be a whole number from 1 to {MAX_PAGE}")
+    return query.get("after"), int(limit)

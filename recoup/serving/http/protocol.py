@@ -1,0 +1,85 @@
+"""What an endpoint is, and how faults become answers."""
+
+import logging
+from collections.abc import Awaitable, Callable, Mapping
+from typing import Any, NamedTuple
+
+import msgspec
+
+from recoup.domain.errors import (
+    ConflictError,
+    InvalidInputError,
+    LedgerUnavailableError,
+    MalformedJsonError,
+    NotFoundError,
+    RecoupError,
+    UnauthorizedError,
+)
+from recoup.serving.http.batcher import OverloadedError
+
+logger = logging.getLogger(__name__)
+
+MAX_BODY_BYTES = 1 << 20
+MAX_BATCH_BYTES = 16 << 20
+
+
+class HttpCall(NamedTuple):
+    """`id` is the path's `{id}`. Header names are in lower case."""
+
+    id: str
+    query: str
+    headers: Mapping[str, str]
+    body: bytes
+
+
+class Endpoint(NamedTuple):
+    """`handler` returns an `answer`. An endpoint that is not `keyed` checks its own caller."""
+
+    method: str
+    path: str
+    summary: str
+    handler: Callable[[HttpCall], Awaitable[object]]
+    answer: Any
+    body: Any = None
+    max_bytes: int = MAX_BODY_BYTES
+    paged: bool = False
+    keyed: bool = True
+
+
+class ErrorResponse(msgspec.Struct):
+    """`status` is the HTTP status; in a batch, the one that the item would have had alone."""
+
+    error: str
+    status: int
+
+
+class HttpError(RecoupError):
+    def __init__(self, status: int, message: str) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+_STATUSES = {
+    MalformedJsonError: 400,
+    UnauthorizedError: 401,
+    ConflictError: 409,
+    InvalidInputError: 422,
+    NotFoundError: 404,
+}
+
+
+def error_response(error: Exception) -> ErrorResponse:
+    if isinstance(error, HttpError):
+        return ErrorResponse(str(error), error.status)
+    if isinstance(error, OverloadedError):
+        return ErrorResponse("the service is busy; nothing was stored, so try again shortly", 429)
+    if isinstance(error, LedgerUnavailableError):
+        logger.error("%s", error)
+        return ErrorResponse(
+            "the ledger is unavailable, so do not retry the payment yet; ask again", 503
+        )
+    for kind, status in _STATUSES.items():
+        if isinstance(error, kind):
+            return ErrorResponse(str(error), status)
+    logger.error("a call failed", exc_info=error)
+    return ErrorResponse("the service failed; nothing was stored", 500)

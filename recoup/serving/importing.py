@@ -1,0 +1,58 @@
+"""Adds a log's history to the ledger."""
+
+from collections.abc import Callable, Iterator, Sequence
+
+import pandas as pd
+import sqlalchemy as sa
+
+from recoup.domain.decisions import FactBatch
+from recoup.domain.log import attempts_of
+from recoup.domain.records import Attempt, Event
+from recoup.ledger import schema
+from recoup.ledger.session import LedgerSession
+from recoup.policy_gate.merging import identities
+from recoup.serving.admission import admissible
+from recoup.serving.decision_service import DecisionService
+
+# Large commits are quicker, but a service that uses the ledger has to wait for each.
+_AT_ONCE, _AT_ONCE_IN_SERVICE = 25_000, 2000
+_REPORTED_EVERY = 50_000
+
+
+def import_history(
+    service: DecisionService,
+    attempts: pd.DataFrame,
+    events: Sequence[Event],
+    progress: Callable[[str], None],
+) -> int:
+    """Returns how many facts were new. A log that conflicts with the ledger adds none."""
+    # A card's attempts go in together, so no part has to read back the parts before it.
+    rows = attempts.sort_values(["payment_method_id", "attempted_at"])
+    size = _AT_ONCE_IN_SERVICE if _has_rows(service, schema.decisions) else _AT_ONCE
+    if _has_rows(service, schema.facts):
+        for part in _parts(rows, size, lambda done: progress(f"Checked {done}")):
+            _check(service, part)
+    # Events go first: an attempt seen without the news that it was paid could earn a retry.
+    stored = service.record(FactBatch(events=list(events))).stored if events else 0
+    parts = _parts(rows, size, lambda done: progress(f"Stored {done}"))
+    return stored + sum(service.record(FactBatch(attempts=part)).stored for part in parts)
+
+
+def _parts(rows: pd.DataFrame, size: int, report: Callable[[str], None]) -> Iterator[list[Attempt]]:
+    for start in range(0, len(rows), size):
+        if start and start % _REPORTED_EVERY == 0:
+            report(f"{start:,} of {len(rows):,} attempts")
+        yield attempts_of(rows.iloc[start : start + size])
+
+
+def _has_rows(service: DecisionService, table: sa.Table) -> bool:
+    with service.ledger.reading() as connection:
+        return connection.scalar(sa.func.max(table.c.id)) is not None
+
+
+def _check(service: DecisionService, attempts: list[Attempt]) -> None:
+    keys = {key for attempt in attempts for key in identities(attempt)}
+    with service.ledger.reading() as connection:
+        admissible(
+            attempts, LedgerSession(connection, keys, service.clock, locking=False, complete=False)
+        )

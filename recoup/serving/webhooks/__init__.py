@@ -1,0 +1,1 @@
+"""Providers' webhooks: verify, store, answer, and then process."""

@@ -1,0 +1,72 @@
+"""Writes a simulated log, and its events beside it."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import pyarrow as pa
+import pyarrow.compute as pc
+from pyarrow import csv, parquet
+
+from recoup.domain.errors import InvalidInputError
+from recoup.domain.output import atomic_write
+from recoup.simulation.records import attempt_table, events_of
+from recoup.simulation.simulate import Simulation
+
+SUFFIXES = (".csv", ".parquet", ".jsonl")
+_ROWS_AT_ONCE = 250_000
+
+
+def events_path(out: Path) -> Path:
+    return out.with_suffix(".events.jsonl")
+
+
+def check_destination(out: Path, overwrite: bool) -> None:
+    if out.suffix.lower() not in SUFFIXES:
+        raise InvalidInputError(f"{out}: the name must end in one of {', '.join(SUFFIXES)}")
+    for path in (out, events_path(out)):
+        # It could be somebody's real log.
+        if path.exists() and path.stat().st_size and not overwrite:
+            raise InvalidInputError(f"{path} exists; choose another name, or pass --overwrite")
+
+
+def write_log(simulation: Simulation, out: Path) -> None:
+    """The format follows the name."""
+    entries, suffix = simulation.entries, out.suffix.lower()
+    tables = (
+        attempt_table(simulation.truth, entries[start : start + _ROWS_AT_ONCE], simulation.ends_at)
+        for start in range(0, max(len(entries), 1), _ROWS_AT_ONCE)
+    )
+    with atomic_write(out) as draft:
+        if suffix == ".parquet":
+            _write_tables(tables, parquet.ParquetWriter, draft)
+        elif suffix == ".csv":
+            plain = csv.WriteOptions(quoting_style="none")
+            _write_tables(map(_times_as_text, tables), csv.CSVWriter, draft, write_options=plain)
+        else:
+            _write_lines(map(_times_as_text, tables), draft)
+        events_path(out).write_bytes(msgspec.json.Encoder().encode_lines(events_of(entries)))
+
+
+def _write_tables(tables: Iterator[Any], writer: Any, path: Path, **options: Any) -> None:
+    first = next(tables)
+    with writer(str(path), first.schema, **options) as file:
+        file.write_table(first)
+        for table in tables:
+            file.write_table(table)
+
+
+def _write_lines(tables: Iterator[Any], path: Path) -> None:
+    with path.open("w", encoding="utf-8") as file:
+        for table in tables:
+            table.to_pandas().to_json(file, orient="records", lines=True)
+
+
+def _times_as_text(table: Any) -> Any:
+    for name in ("attempted_at", "resolved_at"):
+        # Casting is several times faster than strftime.
+        plain = table[name].cast(pa.timestamp("s")).cast(pa.string())
+        text = pc.binary_join_element_wise(pc.binary_replace_slice(plain, 10, 11, "T"), "Z", "")
+        table = table.set_column(table.schema.get_field_index(name), name, text)
+    return table

@@ -1,0 +1,84 @@
+"""The latest payments, held back from training and kept with the run for comparisons."""
+
+import tempfile
+from pathlib import Path
+
+import msgspec
+import numpy as np
+import pandas as pd
+
+from recoup.domain.log import COLUMN_TYPES, Log
+from recoup.domain.records import Event
+from recoup.numeric.arrays import Array
+from recoup.policy_gate.history import NONE, History
+from recoup.training.registry import Registry
+
+# The name carries the format's version.
+FOLDER = "reserved-1"
+# More would hardly narrow a comparison's intervals, and would only age the model.
+MAX_PAYMENTS = 30_000
+
+_NUMBERED = ("payment_id", "payment_method_id", "customer_id", "fingerprint")
+_LEFT_OUT = ("provider_reference", "decision_id", "merchant_account")
+_NEWS = (
+    "payment_method_updated",
+    "payment_paid",
+    "payment_closed",
+    "payment_disputed",
+    "payment_refunded",
+    "provider_retry_scheduled",
+    "provider_retry_cancelled",
+)
+
+
+def holdout_start(history: History, failures: Array, share: float) -> int | None:
+    """When the latest `share` of the failed payments begin."""
+    count = min(int(len(failures) * share), MAX_PAYMENTS)
+    return int(history.facts["at"][failures[-count]]) if count else None
+
+
+def save_holdout(log: Log, history: History, reserved: Array, files: Path) -> None:
+    """Write those payments' customers' attempts and events, with a number in place of each id."""
+    facts = history.facts
+    theirs = np.isin(facts["customer"], facts["customer"][reserved[-MAX_PAYMENTS:]])
+    frame = log.attempts.take(facts["source"][theirs]).drop(columns=list(_LEFT_OUT))
+    numbers = {name: pd.factorize(frame[name]) for name in _NUMBERED}
+    frame = frame.assign(
+        attempt_id=np.arange(len(frame)), **{name: codes for name, (codes, _) in numbers.items()}
+    )
+    payments, tokens = (
+        {name: f"n{number}" for number, name in enumerate(numbers[column][1].tolist())}
+        for column in ("payment_id", "payment_method_id")
+    )
+    news = [e for e in log.events if e.payment_id in payments or e.payment_method_id in tokens]
+    events = [_numbered(e, k, payments, tokens) for k, e in enumerate(news) if e.type in _NEWS]
+    (files / FOLDER).mkdir()
+    frame.to_parquet(files / FOLDER / "attempts.parquet", index=False, compression="zstd")
+    (files / FOLDER / "events.jsonl").write_bytes(msgspec.json.Encoder().encode_lines(events))
+
+
+def load_holdout(registry: Registry, run_id: str) -> Log:
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = registry.download(run_id, FOLDER, Path(scratch))
+        frame = pd.read_parquet(folder / "attempts.parquet")
+        events = msgspec.json.Decoder(Event).decode_lines((folder / "events.jsonl").read_bytes())
+    for name in ("attempt_id", *_NUMBERED):
+        frame[name] = ("n" + frame[name].astype(str)).where(frame[name] != NONE)
+    return Log(frame.reindex(columns=list(COLUMN_TYPES)).astype(COLUMN_TYPES), events)
+
+
+def _numbered(event: Event, number: int, payments: dict[str, str], tokens: dict[str, str]) -> Event:
+    def token(name: str | None) -> str | None:
+        return name and tokens.setdefault(name, f"n{len(tokens)}")
+
+    return Event(
+        event_id=f"n{number}",
+        type=event.type,
+        occurred_at=event.occurred_at,
+        payment_id=event.payment_id and payments.setdefault(event.payment_id, f"n{len(payments)}"),
+        payment_method_id=token(event.payment_method_id),
+        new_payment_method_id=token(event.new_payment_method_id),
+        verified=event.verified,
+        retry_at=event.retry_at,
+        amount_minor=event.amount_minor,
+    )

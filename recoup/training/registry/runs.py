@@ -1,0 +1,91 @@
+"""Records work as MLflow runs, and registers a run's model."""
+
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from importlib.metadata import version
+from pathlib import Path
+
+from recoup.model import Model
+from recoup.policy_gate.policy import Policy
+from recoup.training.registry.champions import actor_name
+from recoup.training.registry.registry import MODEL_FOLDER, MODEL_NAME, Registry
+from recoup.training.registry.store import RegistryUnavailableError
+
+# The MLflow model is this script, so nothing is pickled. Every stored version names this class.
+_SCRIPT = """\
+from mlflow.models import set_model
+
+from recoup.mlflow_model import GatedModel
+
+set_model(GatedModel())
+"""
+
+
+@dataclass(frozen=True)
+class Run:
+    registry: Registry
+    run_id: str
+
+    def log(self, params: Mapping[str, object], metrics: Mapping[str, float]) -> None:
+        from mlflow.entities import Metric, Param
+
+        now = time.time_ns() // 1_000_000
+        with self.registry.store.client() as client:
+            client.log_batch(
+                self.run_id,
+                [Metric(name, float(value), now, 0) for name, value in metrics.items()],
+                [Param(name, str(value)) for name, value in params.items()],
+            )
+
+    def log_files(self, folder: Path) -> None:
+        with self.registry.store.client() as client:
+            client.log_artifacts(self.run_id, str(folder))
+
+    def register(self, tags: dict[str, str], description: str) -> str:
+        """Make the model among this run's files the next version."""
+        self.registry.create()
+        source = f"runs:/{self.run_id}/{MODEL_FOLDER}"
+        with self.registry.store.client() as client:
+            made = client.create_model_version(
+                MODEL_NAME, source, self.run_id, tags, description=description[:5000]
+            )
+        return str(made.version)
+
+
+@contextmanager
+def recording(
+    registry: Registry, name: str, tags: Mapping[str, str] = {}, parent: Run | None = None
+) -> Iterator[Run]:
+    """A run that ends as finished, or as failed if the block raises."""
+    all_tags = {"mlflow.user": actor_name(None), "recoup.version": version("recoup"), **tags}
+    if parent:
+        all_tags["mlflow.parentRunId"] = parent.run_id
+    with registry.store.client() as client:
+        made = client.create_run(registry.store.experiment_id(), tags=all_tags, run_name=name)
+    try:
+        yield Run(registry, made.info.run_id)
+    except BaseException:
+        with suppress(RegistryUnavailableError), registry.store.client() as client:
+            client.set_terminated(made.info.run_id, "FAILED")
+        raise
+    with registry.store.client() as client:
+        client.set_terminated(made.info.run_id)
+
+
+def save_model(model: Model, policy: Policy, files: Path, scratch: Path) -> None:
+    """Write the MLflow model into a run's `files`. Call it only inside `recording`."""
+    import mlflow.pyfunc
+
+    model.save(scratch / "timing")
+    (scratch / "policy.toml").write_text(policy.text, "utf-8")
+    (scratch / "gated_model.py").write_text(_SCRIPT)
+    mlflow.pyfunc.save_model(
+        str(files / MODEL_FOLDER),
+        python_model=str(scratch / "gated_model.py"),
+        artifacts={"timing": str(scratch / "timing"), "policy": str(scratch / "policy.toml")},
+        # Inferring these takes seconds. Recoup is left out, as it is on no package index: the
+        # model loads wherever Recoup is installed.
+        pip_requirements=[f"{name}=={version(name)}" for name in ("mlflow", "numba", "numpy")],
+    )

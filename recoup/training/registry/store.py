@@ -1,0 +1,145 @@
+"""Reaches MLflow: the user's server, or an SQLite store that can be moved with its folder."""
+
+import os
+import re
+import shutil
+import sqlite3
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from recoup.domain.errors import RecoupError
+
+if TYPE_CHECKING:
+    from mlflow import MlflowClient
+
+EXPERIMENT = "recoup"
+_ARTIFACTS = "mlflow-artifacts"
+# Marks an experiment whose artifacts Recoup placed beside the store.
+_MOVABLE = "recoup.artifacts_move_with_store"
+# Left alone, MLflow waits minutes for a server that is down, and prints among our results.
+_QUIET_AND_QUICK = {
+    "MLFLOW_DISABLE_AGENT_HINT": "1",
+    "MLFLOW_DISABLE_TELEMETRY": "true",
+    "MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR": "false",
+    "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "1",
+    "MLFLOW_HTTP_REQUEST_TIMEOUT": "10",
+    "MLFLOW_LOGGING_LEVEL": "ERROR",
+    "MLFLOW_RECORD_ENV_VARS_IN_MODEL_LOGGING": "false",
+    "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true",
+}
+# Some file systems keep times only this finely, so a younger stamp could miss a change.
+_SETTLED_NS = 2_000_000_000
+
+
+class RegistryUnavailableError(RecoupError):
+    """MLflow could not be reached, or refused."""
+
+
+@dataclass
+class Store:
+    uri: str
+    home: Path
+
+    @property
+    def file(self) -> Path | None:
+        """The database, if it is SQLite."""
+        path = self.uri.removeprefix("sqlite:///")
+        return None if path == self.uri else Path(path.partition("?")[0]).resolve()
+
+    @property
+    def is_absent(self) -> bool:
+        return self.file is not None and not self.file.exists()
+
+    @property
+    def shown(self) -> str:
+        return _without_password(self.uri)
+
+    def stamp(self) -> str | None:
+        """Changes whenever an SQLite store does. None if only MLflow can tell."""
+        if self.file is None or self.is_absent or Path(f"{self.file}-wal").exists():
+            return None
+        status = self.file.stat()
+        settled = time.time_ns() - status.st_mtime_ns > _SETTLED_NS
+        return f"{status.st_mtime_ns}:{status.st_size}" if settled else None
+
+    @contextmanager
+    def client(self) -> Iterator["MlflowClient"]:
+        """Makes the store if need be, and turns MLflow's failures into one plain error."""
+        for name, value in _QUIET_AND_QUICK.items():
+            os.environ.setdefault(name, value)
+        from mlflow.exceptions import MlflowException
+        from sqlalchemy.exc import SQLAlchemyError
+
+        try:
+            yield self._client
+        except (MlflowException, SQLAlchemyError, sqlite3.Error) as error:
+            cause = _without_password(str(error)).partition("\n")[0][:300]
+            raise RegistryUnavailableError(f"MLflow at {self.shown} failed: {cause}") from None
+
+    def experiment_id(self) -> str:
+        from mlflow.exceptions import MlflowException
+
+        with self.client() as client:
+            if client.get_experiment_by_name(EXPERIMENT) is None:
+                # Another process may have made it meanwhile.
+                with suppress(MlflowException):
+                    tags = {_MOVABLE: "true"} if self.file else None
+                    client.create_experiment(EXPERIMENT, self._artifact_location(), tags)
+            experiment = client.get_experiment_by_name(EXPERIMENT)
+        if experiment is None:
+            raise RegistryUnavailableError(f"MLflow refused to make the experiment {EXPERIMENT!r}")
+        return str(experiment.experiment_id)
+
+    def _artifact_location(self) -> str | None:
+        """A server chooses for itself. With a bare database, MLflow would use the cwd."""
+        if not re.match("sqlite|postgresql|mysql|mssql", self.uri):
+            return None
+        return ((self.file.parent if self.file else self.home) / _ARTIFACTS).as_uri()
+
+    @cached_property
+    def _client(self) -> "MlflowClient":
+        from mlflow import MlflowClient
+
+        if self.file and self.is_absent:
+            _create(self.file)
+        client = MlflowClient(self.uri, self.uri)
+        if self.file and (found := client.get_experiment_by_name(EXPERIMENT)):
+            here = self._artifact_location()
+            if _MOVABLE in found.tags and here and found.artifact_location != here:
+                _relocate(self.file, found.experiment_id, found.artifact_location, here)
+        return client
+
+
+def _create(file: Path) -> None:
+    """Made aside and linked in whole: a running service must not find it half made."""
+    from mlflow import MlflowClient
+
+    file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=file.parent) as folder:
+        draft = f"sqlite:///{folder}/draft.db"
+        MlflowClient(draft, draft).search_experiments()
+        # MLflow keeps the draft open.
+        finished = shutil.copy(f"{folder}/draft.db", f"{folder}/finished.db")
+        with suppress(FileExistsError):
+            os.link(finished, file)
+
+
+def _relocate(file: Path, experiment_id: str, old: str, new: str) -> None:
+    """MLflow stores absolute paths, and has no call that changes them."""
+    with closing(sqlite3.connect(file, timeout=30)) as database, database:
+        for table, column in (("experiments", "artifact_location"), ("runs", "artifact_uri")):
+            database.execute(
+                f"UPDATE {table} SET {column} = :new || substr({column}, length(:old) + 1)"
+                f" WHERE experiment_id = :id AND substr({column}, 1, length(:old)) = :old",
+                {"old": old, "new": new, "id": experiment_id},
+            )
+
+
+def _without_password(text: str) -> str:
+    return re.sub(r"://[^/@\s]*@", "://", text)

@@ -1,5 +1,0 @@
-"""Charges due retries. Each sender is a module of its own, so an SDK loads only if it is used."""
-
-from serving.worker.worker import Worker
-
-__all__ = ["Worker"]

@@ -1,0 +1,106 @@
+import random
+from itertools import permutations
+
+import pytest
+
+from recoup.domain.errors import ConflictError
+from recoup.domain.log import attempts_of, frame_of
+from recoup.domain.masking import MASK, mask
+from recoup.policy_gate.merging import merge_reports
+from tests.support.records import at, attempt, event, policy
+
+ACCOUNT_NUMBERS = [
+    "4242424242424242",
+    "4242 4242 4242 4242",
+    "5555-5555-5555-4444",
+    "2223003122003222",
+    "378282246310005",
+    "3782 822463 10005",
+    "6011111111111117",
+    "DE89370400440532013000",
+    "GB29 NWBK 6016 1331 9268 19",
+    "nl91abna0417164300",
+]
+
+
+@pytest.mark.parametrize("number", ACCOUNT_NUMBERS)
+def test_an_account_number_is_refused_as_an_id_and_masked_in_text(number):
+    for field in ("payment_method_id", "customer_id", "payment_id", "fingerprint"):
+        with pytest.raises(ValueError, match=field) as refusal:
+            attempt(attempt_id="a", **{field: f"card_{number}"})
+        assert number not in str(refusal.value)
+    assert attempt(issuer=f"Bank {number} plc").issuer == f"Bank {MASK} plc"
+    assert event(0, "payment_closed", reason=f"({number})").reason == f"({MASK})"
+
+
+def test_an_id_is_the_same_however_it_is_spaced_or_composed():
+    assert attempt(payment_method_id=" pm_e\u0301 ").payment_method_id == "pm_\xe9"
+    assert attempt(customer_id="").customer_id is None
+
+
+def test_ordinary_ids_are_not_taken_for_account_numbers():
+    rng = random.Random(0)
+    ids = [f"{rng.getrandbits(128):032x}" for _ in range(5000)]
+    ids += [f"{i[:8]}-{i[8:12]}-{i[12:16]}-{i[16:20]}-{i[20:]}" for i in ids]
+    ids += [str(1_780_000_000_000_000 + k) for k in range(20)] + ["4242424242424241"]
+    assert [one for one in ids if mask(one) != one] == []
+
+
+def test_adyen_s_references_may_pass_for_card_numbers_but_its_tokens_may_not_be_the_card():
+    reference = "4242424242424242"
+    assert attempt(processor="adyen", attempt_id=reference, provider_reference=reference)
+    assert (
+        attempt(processor="adyen", network="mc", payment_method_id=reference).network
+        == "mastercard"
+    )
+    for network, field in (
+        ("visa", "payment_method_id"),
+        (None, "payment_method_id"),
+        ("mc", "customer_id"),
+    ):
+        with pytest.raises(ValueError, match=field):
+            attempt(processor="adyen", network=network, **{field: reference})
+
+
+def test_reports_of_one_attempt_merge_to_the_same_record_in_any_order():
+    reports = [
+        attempt(0, attempt_id="ours", status="pending", decision_id="dec_1", arm="model"),
+        attempt(
+            0.1, attempt_id="ch_1", provider_reference="ch_1", decision_id="dec_1", advice_code="25"
+        ),
+        attempt(
+            0.1,
+            "05",
+            attempt_id="other",
+            provider_reference="ch_1",
+            advice_code="03",
+            issuer="Bank",
+        ),
+    ]
+    results = [merge_reports(order, [], policy()) for order in permutations(reports)]
+    (merged,) = results[0]
+    assert all(result == [merged] for result in results)
+    assert (merged.attempt_id, merged.status, merged.advice_code) == ("ours", "failed", "03")
+    assert (merged.arm, merged.issuer, merged.attempted_at) == ("model", "Bank", at(0.1))
+
+
+def test_a_success_outranks_a_failure():
+    (merged,) = merge_reports([attempt(), attempt(status="succeeded")], [], policy())
+    assert (merged.status, merged.response_code) == ("succeeded", None)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [{"amount_minor": 1}, {"currency": "EUR"}, {"payment_method_id": "b"}, {"payment_id": "b"}],
+)
+def test_reports_may_not_disagree_on_the_charge(change):
+    with pytest.raises(ConflictError, match=next(iter(change))):
+        merge_reports([attempt(attempt_id="a"), attempt(attempt_id="a", **change)], [], policy())
+
+
+def test_a_frame_gives_back_the_attempts_it_was_made_of():
+    attempts = [
+        attempt(0, resolved_at=at(3), billing_period_days=30, propensity=0.5),
+        attempt(1, None),
+    ]
+    assert attempts_of(frame_of(attempts)) == attempts

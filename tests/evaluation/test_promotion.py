@@ -1,0 +1,111 @@
+import json
+
+import pytest
+
+from recoup.evaluation import promotion
+from recoup.evaluation.comparison import estimate
+from recoup.evaluation.comparison.results import CohortComparison, Comparison, Side
+from recoup.evaluation.experiments import store
+from recoup.evaluation.experiments.launch import audit_stamp
+from recoup.evaluation.experiments.pins import return_to_control
+from recoup.evaluation.experiments.results import Interval
+from recoup.evaluation.experiments.sizing import Sizing
+from recoup.evaluation.promotion import WorseVersionError
+from recoup.training.registry import changes
+from tests.support.records import policy
+from tests.support.trained import copy_trained_home, register_again, run
+
+
+@pytest.fixture
+def registry(home):
+    return copy_trained_home(home)
+
+
+def promote(registry, version, verdict, in_a_cohort="inconclusive"):
+    def compare(a, b):
+        net = Interval(0, 0, 0)
+        cohort = CohortComparison(
+            kind="country",
+            name="DE",
+            payments=900,
+            share=0.3,
+            net_value=net,
+            large=True,
+            verdict=in_a_cohort,
+        )
+        plan = Sizing(command="", share=0.2, weeks=6, payments=9000, detects_points=3)
+        return Comparison(
+            verdict=verdict,
+            reason="",
+            evidence="model_based",
+            a=Side(name=a),
+            b=Side(name=b),
+            cohorts=[cohort],
+            experiment=plan,
+        )
+
+    return promotion.promote(registry, policy(), version, audit_stamp("ana", "quarterly"), compare)
+
+
+def test_a_better_version_becomes_the_champion_with_its_verdict_on_record(registry):
+    done = promote(registry, 1, "better")
+    assert (done.outcome, done.comparison.a.name) == ("champion", "rules")
+    (change,) = changes(registry.state())
+    assert (change.champion, change.verdict, change.actor, change.reason) == (
+        "1",
+        "better",
+        "ana",
+        "quarterly",
+    )
+    assert promote(registry, 1, "worse").comparison is None
+
+
+@pytest.mark.parametrize(
+    ("verdict", "in_a_cohort", "where"),
+    [
+        ("worse", "inconclusive", "overall"),
+        ("better", "worse", "country DE"),
+        ("inconclusive", "worse", "country DE"),
+    ],
+)
+def test_a_worse_version_is_refused_unless_forced(registry, verdict, in_a_cohort, where):
+    before = registry.state()
+    with pytest.raises(WorseVersionError, match=where):
+        promote(registry, 1, verdict, in_a_cohort)
+    assert registry.state() == before
+    assert promotion.force(registry, 1, audit_stamp()).share == 1
+    assert registry.state().champion == "1"
+
+
+def test_an_inconclusive_version_goes_on_trial_once_and_rollback_ends_only_the_trial(registry):
+    promotion.force(registry, 1, audit_stamp())
+    register_again(registry)
+    done = promote(registry, 2, "inconclusive")
+    assert promote(registry, 2, "inconclusive").experiment == done.experiment
+    (trial,) = store.active(registry.state())
+    assert [(arm.timing, arm.share) for arm in trial.arms] == [("1", 0.8), ("2", 0.2)]
+    assert (trial.weeks, trial.started.actor, registry.state().champion) == (6, "ana", "1")
+    undone = promotion.roll_back(registry, audit_stamp())
+    assert (undone.champion, undone.stopped) == ("1", [trial.name])
+    assert not store.active(registry.state())
+
+
+def test_force_ends_a_trial_and_a_rollback_never_lifts_a_hold(registry):
+    promote(registry, 1, "inconclusive")
+    promotion.force(registry, 1, audit_stamp())
+    assert not store.active(registry.state())
+    return_to_control(registry, policy(), audit_stamp(), behind=[], unsafe=True)
+    (held,) = store.active(registry.state())
+    assert promotion.roll_back(registry, audit_stamp()).champion is None
+    assert [one.name for one in store.active(registry.state())] == [held.name]
+
+
+def test_the_command_compares_with_what_serves_now(registry, monkeypatch):
+    monkeypatch.setattr(estimate, "MOST_PLAYED", 150)
+    run("promote", 1, "--force")
+    register_again(registry)
+    done = json.loads(run("promote", 2, "--json").stdout)
+    assert (done["outcome"], done["comparison"]["a"]["name"]) == ("on_trial", "version 1")
+    assert done["comparison"]["difference"]["net_value"] == {"value": 0, "low": 0, "high": 0}
+    assert f"2 has {done['share']:.0%}" in run("models").stdout
+    assert done["experiment"] in run("rollback").stdout

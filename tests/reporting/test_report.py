@@ -1,0 +1,244 @@
+import msgspec
+import pytest
+
+import recoup.reporting
+from recoup.api.models import simulate
+from recoup.domain.errors import InvalidInputError
+from recoup.reporting.report_text import report_lines
+from tests.support.browser import HOSTILE, visit
+from tests.support.experiments import experiment, failure, log_of, played
+from tests.support.records import DAY, at, event, policy, updated
+
+LATER = failure(999, 90 * DAY, status="succeeded")
+
+
+def report(*attempts, events=(), text="", **period):
+    """The log goes on until every window has ended."""
+    log = log_of([*attempts, LATER], events)
+    return recoup.reporting.report(log, policy=policy(text), **period)
+
+
+def paid(number, hours, **fields):
+    return failure(number, hours, status="succeeded", **fields)
+
+
+def fired(made):
+    return [trigger.name for trigger in made.fired]
+
+
+def test_first_attempts_and_retries_are_approved_apart():
+    made = report(paid(1, 0), paid(2, 0), failure(3), failure(3, 24), failure(3, 48), paid(3, 72))
+    score = made.overall
+    assert (score.payments, score.first_attempt_approval, score.failure_rate) == (4, 0.75, 0.25)
+    assert (score.retries, score.retry_approval, score.recovery_rate) == (3, 0.3333, 1)
+
+
+@pytest.mark.parametrize(
+    ("retry", "events", "way"),
+    [
+        ({}, [], "by_timing"),
+        ({}, [updated(5, payment_method_id="pm1")], "by_card_update"),
+        ({}, [updated(-5, payment_method_id="pm1")], "by_timing"),
+        ({"details_changed": True}, [], "by_card_update"),
+        ({"payment_method_id": "another"}, [], "by_card_update"),
+        ({"trigger": "manual"}, [], "otherwise"),
+        ({"initiator": "customer"}, [], "otherwise"),
+        ({"status": "failed"}, [event(30, "payment_paid", payment_id="inv1")], "otherwise"),
+    ],
+)
+def test_timing_gets_credit_only_for_its_own_recoveries(retry, events, way):
+    again = failure(1, 24, **{"status": "succeeded"} | retry)
+    score = report(failure(1), again, events=events).overall
+    assert score.recovered == getattr(score, f"recovered_{way}") == 1
+
+
+def test_net_value_is_less_disputes_refunds_and_fees():
+    attempts = [one for n in (1, 2, 3) for one in (failure(n), paid(n, 24))]
+    events = [
+        event(99, "payment_disputed", payment_id="inv1"),
+        event(99, "payment_refunded", payment_id="inv2", amount_minor=500),
+    ]
+    # Visa charges for a retry of a stolen card.
+    score = report(*attempts, failure(4, 0, "43"), failure(4, 24, "43"), events=events).overall
+    assert (score.failed_usd, score.recovered_usd, score.disputed_and_refunded_usd) == (80, 60, 25)
+    assert (score.fees_usd, score.net_usd) == (1.1, 33.9)
+
+
+def test_a_refund_that_grew_between_two_exports_counts_once():
+    totals = [
+        event(
+            99, "payment_refunded", event_id=f"ch:refunded:{n}", payment_id="inv1", amount_minor=n
+        )
+        for n in (500, 900)
+    ]
+    assert report(failure(1), paid(1, 24), events=totals).overall.disputed_and_refunded_usd == 9
+
+
+def test_a_part_payment_counts_its_money_and_is_no_recovery_until_the_rest_comes():
+    part = report(failure(1), paid(1, 24, amount_minor=1200))
+    assert (part.overall.recovered, part.overall.recovered_usd) == (0, 12)
+    whole = report(failure(1), paid(1, 24, amount_minor=1200), paid(1, 48, amount_minor=800))
+    assert (whole.overall.recovered, whole.overall.duplicates) == (1, 0)
+    assert [one.recovered_so_far for one in whole.baseline.retries] == [0, 1]
+
+
+def test_currencies_are_never_added_unconverted():
+    yen, gold = {"currency": "JPY", "amount_minor": 3000}, {"currency": "XAU"}
+    made = report(failure(1), failure(2, **yen), paid(2, 24, **yen), failure(3, **gold))
+    assert made.overall.failed_usd == 20 + 3000 * policy().usd_rates["JPY"]
+    assert [(m.currency, m.failed_minor, m.recovered_minor) for m in made.by_currency] == [
+        ("JPY", 3000, 3000),
+        ("USD", 2000, 0),
+        ("XAU", 2000, 0),
+    ]
+    assert made.overall.ended == 3
+    assert "leave out XAU" in made.notes[0]
+
+
+def test_a_payment_in_its_window_does_not_count_even_if_it_is_already_paid():
+    score = report(failure(1), failure(2, 80 * DAY), paid(2, 81 * DAY)).overall
+    assert (score.failed, score.ended, score.recovery_rate, score.net_usd) == (2, 1, 0, 0)
+
+
+def test_a_log_of_failures_alone_gives_no_failure_rate():
+    made = recoup.reporting.report(log_of([failure(1), paid(1, 24)]))
+    assert (made.overall.failure_rate, made.routes[0].first_attempt_approval) == (None, None)
+    assert "failure rates are unknown" in made.notes[-1]
+
+
+def test_churn_is_a_customer_who_has_paid_nothing_since_and_counts_once():
+    back = paid(2, 30 * DAY, payment_id="next")
+    twice = failure(1, 30 * DAY, payment_id="again")
+    assert report(failure(1), twice, failure(2), back).overall.churned == 1
+
+
+def test_the_baseline_ranks_declines_by_value_and_follows_each_retry():
+    made = report(
+        *(failure(n) for n in (1, 2)),
+        failure(3, 0, "05", amount_minor=6000),
+        *(paid(1, 24), failure(2, 24), paid(2, 96), failure(3, 48, "05", amount_minor=6000)),
+    ).baseline
+    assert [(d.response_code, d.payments, d.share) for d in made.declines] == [
+        ("05", 1, 0.6),
+        ("51", 2, 0.4),
+    ]
+    assert [(r.retries, r.approval, r.recovered_usd, r.recovered_so_far) for r in made.retries] == [
+        (3, 0.3333, 20, 0.3333),
+        (1, 1, 20, 0.6667),
+    ]
+    days = {one.name: one.median_days for one in made.schedules if one.segment == "decline bucket"}
+    assert days == {"funds": [1, 4], "generic": [2]}
+
+
+def test_a_rerouted_payment_has_a_path_and_a_route_of_its_own():
+    moved = paid(1, 24, processor="adyen", resolved_at=at(27))
+    by_hand, unknown = failure(2, 24, trigger="manual"), failure(2, 48, status="pending")
+    made = report(failure(1), moved, failure(2), by_hand, unknown)
+    paths = {one.name: (one.failed, one.recovered) for one in made.scorecard["processor path"]}
+    assert paths == {"stripe": (1, 0), "stripe → adyen": (1, 1)}
+    direct, rerouted = made.routes
+    assert (direct.attempts, direct.manual_interventions, direct.unresolved) == (5, 1, 1)
+    assert (rerouted.after, rerouted.processor, rerouted.retry_approval) == ("stripe", "adyen", 1)
+    assert rerouted.hours_to_reconcile_median == 3
+
+
+def test_unknown_codes_are_listed_even_when_another_field_settled_the_decline():
+    found = report(
+        failure(1, 0, "Z9"),
+        failure(2, 80 * DAY, "Z9"),
+        failure(3, 80 * DAY, decline_code="brand_new"),
+        failure(4, 80 * DAY, advice_code="77", network="mastercard"),
+        failure(5, 0, decline_code="insufficient_funds", advice_code="try_again_later"),
+        failure(6, 0, "R01", method="ach", network=None),
+        failure(7, 0, None),
+    ).signals
+    assert [(c.field, c.code, c.attempts, c.new) for c in found.unknown_codes] == [
+        ("advice_code", "77", 1, True),
+        ("decline_code", "brand_new", 1, True),
+        ("response_code", "Z9", 2, False),
+    ]
+    assert found.without_codes == 1
+
+
+def test_a_code_on_both_paths_is_listed_with_what_blocked_it():
+    card = {"network": "mastercard"}
+    attempts = [failure(1, 0, "05", **card), failure(2, 0, "05", advice_code="03", **card)]
+    (mixed,) = report(*attempts, failure(3, 0, "05"), failure(4, 0, "43")).signals.mixed
+    assert (mixed.source, mixed.code, mixed.retryable, mixed.blocked) == ("mastercard", "05", 1, 1)
+    assert mixed.blocked_by == {"advice_code 03 (hard)": 1}
+
+
+def test_a_second_charge_fires_a_trigger_and_recovers_nothing():
+    twice = [failure(1), paid(1, 24), paid(1, 25)]
+    made = report(*twice)
+    assert (fired(made), made.fired[0].examples) == (["idempotency_failure"], ["inv1"])
+    assert (made.overall.duplicates, made.overall.recovered_usd) == (1, 20)
+    assert [one.recovered_usd for one in made.baseline.retries] == [20, 0]
+    assert fired(report(*twice, text="rollback.idempotency_failure = false")) == []
+    assert fired(report(*twice, since=at(2 * DAY).date())) == []
+
+
+@pytest.mark.parametrize(
+    ("tries", "ours", "breached"),
+    [(15, False, False), (16, False, True), (9, True, False), (10, True, True)],
+)
+def test_a_network_s_counter_binds_everyone_and_the_budget_only_our_own_retries(
+    tries, ours, breached
+):
+    attempts = [failure(1, 13 * k, decision_id=f"d{k}" if ours else None) for k in range(tries)]
+    assert fired(report(*attempts)) == ["counter_breach"] * breached
+    assert fired(report(*attempts, text="rollback.counter_breach = false")) == []
+
+
+@pytest.mark.parametrize(
+    ("chances", "verdict"),
+    [((0.7, 0.3), "worse"), ((0.5, 0.49), "inconclusive"), ((0.3, 0.7), "inconclusive")],
+)
+def test_arms_that_only_a_log_names_can_show_harm_but_never_prove_a_gain(probabilities, verdict):
+    made = report(*played(experiment(), probabilities))
+    assert made.experiments[0].contrasts[0].verdict == verdict
+    assert fired(made) == ["treatment_under_control"] * (verdict == "worse")
+
+
+def test_a_period_with_no_attempt_is_an_error():
+    with pytest.raises(InvalidInputError, match="no attempt in that period"):
+        report(failure(1), until=at(-48).date())
+
+
+@pytest.mark.parametrize("status", ["succeeded", "failed", "pending"])
+def test_a_log_of_one_bare_attempt_still_gives_a_report(status):
+    bare = dict.fromkeys(("customer_id", "country", "network", "processor"))
+    made = recoup.reporting.report(log_of([failure(1, status=status, **bare)]))
+    assert made.overall.recovery_rate is None
+    assert "nan" not in made.html() + "\n".join(report_lines(made))
+
+
+@pytest.mark.parametrize("seed", [1, 2])
+def test_every_table_adds_up_to_the_whole_in_any_order_of_rows(seed):
+    log = simulate(600, seed=seed, careless=0.2)
+    made = recoup.reporting.report(log)
+    for kind, rows in made.scorecard.items():
+        for name in ("failed", "recovered", "retries", "churned", "net_usd"):
+            total = sum(getattr(row, name) for row in rows)
+            assert total == pytest.approx(getattr(made.overall, name), abs=0.11), (kind, name)
+    assert sum(one.retries for one in made.baseline.retries) == made.overall.retries
+    assert sum(one.attempts for one in made.routes) == made.attempts
+    shuffled = type(log)(log.attempts.sample(frac=1, random_state=0, ignore_index=True), log.events)
+    assert msgspec.json.encode(recoup.reporting.report(shuffled)) == msgspec.json.encode(made)
+
+
+def test_the_page_loads_nothing_and_keeps_hostile_text_as_text(tmp_path):
+    hostile = {"issuer": HOSTILE, "processor": HOSTILE, "decline_code": HOSTILE}
+    twice = [paid(900, hours, payment_id=HOSTILE) for hours in (0, 1)]
+    made = report(*played(experiment(), (0.7, 0.3), **hostile), *twice)
+    (tmp_path / "report.html").write_text(made.html(), "utf-8")
+    with visit(tmp_path / "report.html") as seen:
+        seen.page.get_by_text("By issuer").click()
+        assert seen.page.locator("#scorecard details td").first.inner_text() == HOSTILE
+        for section in ("#triggers", "#declines", "#codes"):
+            assert HOSTILE in seen.page.locator(section).inner_text()
+        assert "worse" in seen.page.locator(".experiment").inner_text()
+        assert f"{made.overall.recovery_rate:.1%}" in seen.page.locator(".headline").inner_text()
+        assert seen.page.locator("script, img").count() == 0
+        assert not seen.overflows(390)
+        assert seen.trouble == []
