@@ -158,6 +158,8 @@ class Event(Record, kw_only=True):
     response_code: Text | None = None
     retry_at: Timestamp | None = None
     amount_minor: Amount | None = None
+    # Of a refund: all that has been refunded of the charge `attempt_id`, this refund included.
+    refunded_total_minor: Amount | None = None
     processor: Text | None = None
     reason: Text | None = None
     actor: Text | None = None
@@ -166,6 +168,8 @@ class Event(Record, kw_only=True):
         for name in _EVENT_FIELDS.get(self.type, ("payment_id",)):
             if getattr(self, name) in (None, ""):
                 raise ValueError(f"a {self.type} event needs `{name}`")
+        if self.refunded_total_minor is not None and not self.attempt_id:
+            raise ValueError("`refunded_total_minor` needs the `attempt_id` of its charge")
         self.occurred_at = in_utc("occurred_at", self.occurred_at)
         self.retry_at = self.retry_at and in_utc("retry_at", self.retry_at)
         self.processor = processor_name(self.processor)
@@ -173,6 +177,11 @@ class Event(Record, kw_only=True):
             setattr(self, name, clean_text(getattr(self, name)))
         ids = ("event_id", "payment_id", "payment_method_id", "new_payment_method_id", "attempt_id")
         check_ids(self, ids, self.processor)
+
+
+def refund_event_id(attempt_id: str, refunded_total_minor: int) -> str:
+    """The same for an export's row and a webhook, so that a ledger with both has one refund."""
+    return f"{attempt_id}:refunded:{refunded_total_minor}"[-255:]
 
 
 def in_utc(name: str, value: datetime) -> datetime:

@@ -1,5 +1,6 @@
 """Records as the ledger keeps them."""
 
+import re
 from typing import Any
 
 import msgspec
@@ -30,7 +31,15 @@ def body_of(record: object) -> str:
 
 
 def read_fact(is_event: bool, body: str) -> Fact:
-    return _decode_event(body) if is_event else _decode_attempt(body)
+    return _upgraded(_decode_event(body)) if is_event else _decode_attempt(body)
+
+
+def _upgraded(event: Event) -> Event:
+    """Release 0.1.0 stored a refund's charge and running total only in the event's id."""
+    lacks_charge = event.type == "payment_refunded" and event.attempt_id is None
+    if lacks_charge and (found := re.fullmatch(r"(.+):refunded:(\d{1,15})", event.event_id)):
+        event.attempt_id, event.refunded_total_minor = found[1], int(found[2])
+    return event
 
 
 def fact_row(fact: Fact, body: str, now: int) -> tuple[Any, ...]:

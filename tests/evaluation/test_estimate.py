@@ -172,7 +172,7 @@ def test_imagined_retries_meet_the_gate_and_see_nothing_later():
         text=FOUR + "fixed_days = [1, 2, 3, 4]",
     )
     opened = openings(period.frame, period.events, period.history, period.failures, period.policy)
-    assert [one.status for one in opened[0].case.attempts] == ["failed"]
+    assert [one.status for one in opened[0].gate_input.attempts] == ["failed"]
     card, debit = schedules(opened, FIXED.strategy, period.policy) - to_micros(at(0))
     # Advice 27 asks for four days each time. A debit has two retries, a day after each return.
     assert (card // DAY).tolist() == [4, 8, 12, 16]

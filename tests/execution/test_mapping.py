@@ -78,5 +78,5 @@ def test_a_bad_report_is_refused_without_its_values(change):
 
 
 def test_webhooks_and_request_files_need_no_pandas():
-    code = "import sys, pipelines.reading.requests; sys.exit('pandas' in sys.modules)"
+    code = "import sys, recoup.pipelines.ingest.requests; sys.exit('pandas' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0

@@ -163,7 +163,7 @@ def test_any_order_and_any_repeats_give_the_same_state(database_url, tmp_path):
             processor = shop.processor(starts_retries=True)
             for fake, webhook in told:
                 shop.receive(fake, webhook)
-                if rng.rng() < 0.6:
+                if rng.random() < 0.6:
                     processor.catch_up()
             processor.catch_up()
             now = [shop.service.current(name) for name in ("in_1", "in_2", "ady_1", "ady_2")]

@@ -46,7 +46,7 @@ def test_a_request_gets_the_features_and_chance_that_its_retry_had_in_training()
         events = [e for e in log.events if e.payment_method_id in tokens and e.occurred_at <= now]
         case = GateInput(row["payment_id"], to_micros(now), sent, events, proposed_at=retry_at)
         permit = evaluate([case], policy())[0].ruling
-        if hasattr(permit, "spans"):
+        if hasattr(permit, "intervals"):
             (plan,) = model.plan([permit], [False])
             numbers = [name for name in FEATURES if not name.endswith("answer")]
             expected = row[numbers].astype(float).fillna(-1).tolist()
@@ -98,7 +98,7 @@ def test_an_empty_model_can_be_saved_and_served(tmp_path):
 
 def test_loading_imports_no_training_library(saved):
     script = (
-        f"import sys; from timing.model import Model; Model.load({str(saved)!r}, '1');"
+        f"import sys; from recoup.model import Model; Model.load({str(saved)!r}, '1');"
         "print({'pandas', 'xgboost', 'sklearn', 'holidays'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "set()"

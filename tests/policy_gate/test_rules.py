@@ -232,7 +232,9 @@ def test_the_last_matching_segment_in_force_wins(fields, now, days):
 
 
 def test_a_rule_that_fails_allows_nothing(monkeypatch):
-    monkeypatch.setattr(gate, "RULES", (*RULES, RULES[0]._replace(bar=lambda s, effective: 1 / 0)))
+    monkeypatch.setattr(
+        gate, "RULES", (*RULES, RULES[0]._replace(blocked=lambda s, effective: 1 / 0))
+    )
     assert rule(attempt(0)) == "hold gate.rule_failed"
 
 

@@ -67,7 +67,13 @@ def test_net_value_is_less_disputes_refunds_and_fees():
 def test_a_refund_that_grew_between_two_exports_counts_once():
     totals = [
         event(
-            99, "payment_refunded", event_id=f"ch:refunded:{n}", payment_id="inv1", amount_minor=n
+            99,
+            "payment_refunded",
+            event_id=f"re_{n}",
+            payment_id="inv1",
+            attempt_id="ch",
+            amount_minor=n,
+            refunded_total_minor=n,
         )
         for n in (500, 900)
     ]
@@ -191,7 +197,7 @@ def test_a_network_s_counter_binds_everyone_and_the_budget_only_our_own_retries(
 
 
 @pytest.mark.parametrize(
-    ("chances", "verdict"),
+    ("probabilities", "verdict"),
     [((0.7, 0.3), "worse"), ((0.5, 0.49), "inconclusive"), ((0.3, 0.7), "inconclusive")],
 )
 def test_arms_that_only_a_log_names_can_show_harm_but_never_prove_a_gain(probabilities, verdict):

@@ -132,7 +132,7 @@ def test_mlflow_is_not_imported_for_an_absent_or_unchanged_store(registry, home,
     os.utime(home / "mlflow.db", (time.time() - 10,) * 2)
     source_of(home).refresh()
     code = (
-        "import sys, pathlib; from training.registry import DeploymentSource\n"
+        "import sys, pathlib; from recoup.serving.deployment_source import DeploymentSource\n"
         "for home in map(pathlib.Path, sys.argv[1:]):\n"
         "    model = DeploymentSource(f'sqlite:///{home}/mlflow.db', home).refresh().champion\n"
         "    print(model and model.version, 'mlflow' in sys.modules)"

@@ -1,6 +1,5 @@
 """Each payment's outcome, as the columns that reports and experiments add up."""
 
-import re
 from collections import defaultdict
 from dataclasses import dataclass
 from functools import cached_property
@@ -20,7 +19,6 @@ from recoup.policy_gate.policy import Policy
 from recoup.policy_gate.replay import Breaches, breaches_at, effective_policies, merchant_attempts
 
 _GIVEN_BACK = ("payment_disputed", "payment_refunded")
-_RUNNING_TOTAL = re.compile(r"(.+:refunded):(\d+)")
 
 
 @dataclass(frozen=True)
@@ -155,10 +153,10 @@ class Outcomes:
 
 def _stated_amounts(events: list[Event]) -> dict[str | None, int]:
     """By payment. Exports taken on different days each give a charge's refunds so far."""
-    by_charge: dict[tuple[str | None, str], list[tuple[int, int]]] = defaultdict(list)
+    by_charge: dict[tuple[str | None, str | None], list[tuple[int, int]]] = defaultdict(list)
     for event in events:
-        amount, running = event.amount_minor or 0, _RUNNING_TOTAL.fullmatch(event.event_id)
-        charge, total = (running[1], int(running[2])) if running else (event.event_id, amount)
+        amount, total = event.amount_minor or 0, event.refunded_total_minor
+        charge, total = (event.event_id, amount) if total is None else (event.attempt_id, total)
         by_charge[event.payment_id, charge].append((amount, total))
     amounts: dict[str | None, int] = defaultdict(int)
     for (payment_id, _), reports in by_charge.items():

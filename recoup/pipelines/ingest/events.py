@@ -33,7 +33,10 @@ _READERS: dict[str, Callable[[str], Any]] = {
     "type": one_of(get_args(EventType)),
     "status": one_of(("failed", "succeeded")),
     "verified": flag,
-    "amount_minor": partial(minor_units, _LAYOUT, None, major=None, currency="USD"),
+    **dict.fromkeys(
+        ("amount_minor", "refunded_total_minor"),
+        partial(minor_units, _LAYOUT, None, major=None, currency="USD"),
+    ),
 }
 
 

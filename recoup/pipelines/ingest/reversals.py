@@ -5,9 +5,10 @@ from typing import Any
 
 import numpy as np
 import pyarrow.compute as pc
+from msgspec.structs import replace
 
 from recoup.domain.output import pluralise
-from recoup.domain.records import Event, EventType
+from recoup.domain.records import Event, EventType, refund_event_id
 from recoup.domain.times import SECOND, to_datetime
 from recoup.numeric.arrays import Array
 from recoup.pipelines.ingest.column import EMPTY, Column, first_filled
@@ -40,10 +41,14 @@ def _totals(part: Part) -> Iterator[Event]:
     total[rows] = np.where(total[rows] > 0, total[rows], billed)
     rows = _once_each(part, rows[np.argsort(-total[rows], kind="stable")])
     amounts = total[rows].tolist()
-    # Named as Stripe's webhook names it, so that a ledger with both counts one.
-    ids = zip(_values(part, "attempt_id", rows), amounts, strict=True)
-    names = [f"{name}:refunded:{amount}" for name, amount in ids]
-    return _events("payment_refunded", part, rows, names, part.times["refunded_at"][rows], amounts)
+    charges = _values(part, "attempt_id", rows)
+    names = list(map(refund_event_id, charges, amounts))
+    at = part.times["refunded_at"][rows]
+    events = _events("payment_refunded", part, rows, names, at, amounts)
+    return (
+        replace(event, attempt_id=charge, refunded_total_minor=event.amount_minor)
+        for event, charge in zip(events, charges, strict=True)
+    )
 
 
 def _own_rows(part: Part, refunds: Part) -> tuple[list[Event], list[str]]:

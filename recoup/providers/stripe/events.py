@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from datetime import datetime
 from typing import Any, NamedTuple
 
-from recoup.domain.records import BANK_DEBITS, Attempt
+from recoup.domain.records import BANK_DEBITS, Attempt, refund_event_id
 from recoup.domain.times import SECOND, to_datetime
 from recoup.providers.mapping.objects import fields_from
 from recoup.providers.webhooks import WebhookTranslation
@@ -83,11 +83,13 @@ def _refund(told: _Told, reading: WebhookTranslation) -> None:
         total = told.object["amount_refunded"]
         amount = total - told.previous.get("amount_refunded", 0)
         reading.add_event(
-            f"{told.object['id']}:refunded:{total}",
+            refund_event_id(told.object["id"], total),
             told.at,
             type="payment_refunded",
             payment_id=made.payment_id,
             amount_minor=reading.amount(amount, told.object["currency"], made),
+            attempt_id=told.object["id"],
+            refunded_total_minor=reading.amount(total, told.object["currency"], made),
         )
 
 
