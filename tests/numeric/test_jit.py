@@ -30,7 +30,8 @@ def test_compiled_code_from_before_an_upgrade_is_replaced_and_then_loads_alone(t
         pair = "import collections; Pair = collections.namedtuple('Pair', 'a b')"
         (tmp_path / f"{home_of_type}.py").write_text(pair)
         (tmp_path / "loop.py").write_text(
-            f"import sys; from {home_of_type} import Pair; from recoup.numeric.jit import compiled\n"
+            f"import sys; from {home_of_type} import Pair\n"
+            "from recoup.numeric.jit import compiled\n"
             "@compiled\ndef add(pair): return pair.a + pair.b\n"
             "print(add(Pair(1, 2)), 'numba.np.linalg' in sys.modules)"
         )

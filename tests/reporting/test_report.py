@@ -15,7 +15,7 @@ LATER = failure(999, 90 * DAY, status="succeeded")
 def report(*attempts, events=(), text="", **period):
     """The log goes on until every window has ended."""
     log = log_of([*attempts, LATER], events)
-    return recoup.reporting.report(log, policy=policy(text), **period)
+    return recoup.report(log, policy=policy(text), **period)
 
 
 def paid(number, hours, **fields):
@@ -107,7 +107,7 @@ def test_a_payment_in_its_window_does_not_count_even_if_it_is_already_paid():
 
 
 def test_a_log_of_failures_alone_gives_no_failure_rate():
-    made = recoup.reporting.report(log_of([failure(1), paid(1, 24)]))
+    made = recoup.report(log_of([failure(1), paid(1, 24)]))
     assert (made.overall.failure_rate, made.routes[0].first_attempt_approval) == (None, None)
     assert "failure rates are unknown" in made.notes[-1]
 
@@ -214,7 +214,7 @@ def test_a_period_with_no_attempt_is_an_error():
 @pytest.mark.parametrize("status", ["succeeded", "failed", "pending"])
 def test_a_log_of_one_bare_attempt_still_gives_a_report(status):
     bare = dict.fromkeys(("customer_id", "country", "network", "processor"))
-    made = recoup.reporting.report(log_of([failure(1, status=status, **bare)]))
+    made = recoup.report(log_of([failure(1, status=status, **bare)]))
     assert made.overall.recovery_rate is None
     assert "nan" not in made.html() + "\n".join(report_lines(made))
 
@@ -222,7 +222,7 @@ def test_a_log_of_one_bare_attempt_still_gives_a_report(status):
 @pytest.mark.parametrize("seed", [1, 2])
 def test_every_table_adds_up_to_the_whole_in_any_order_of_rows(seed):
     log = simulate(600, seed=seed, careless=0.2)
-    made = recoup.reporting.report(log)
+    made = recoup.report(log)
     for kind, rows in made.scorecard.items():
         for name in ("failed", "recovered", "retries", "churned", "net_usd"):
             total = sum(getattr(row, name) for row in rows)
@@ -230,7 +230,7 @@ def test_every_table_adds_up_to_the_whole_in_any_order_of_rows(seed):
     assert sum(one.retries for one in made.baseline.retries) == made.overall.retries
     assert sum(one.attempts for one in made.routes) == made.attempts
     shuffled = type(log)(log.attempts.sample(frac=1, random_state=0, ignore_index=True), log.events)
-    assert msgspec.json.encode(recoup.reporting.report(shuffled)) == msgspec.json.encode(made)
+    assert msgspec.json.encode(recoup.report(shuffled)) == msgspec.json.encode(made)
 
 
 def test_the_page_loads_nothing_and_keeps_hostile_text_as_text(tmp_path):
