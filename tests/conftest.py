@@ -1,7 +1,13 @@
+import os
+
 import pytest
 
 import recoup  # noqa: F401 - turns telemetry off before any library is imported
 from tests.support.postgres import private_postgres
+
+# Compiled code checks array bounds in every test, and in the processes that tests start. Numba
+# reads this when it is first imported. Set it to 0 to test the code as it runs in production.
+os.environ.setdefault("NUMBA_BOUNDSCHECK", "1")
 
 
 @pytest.fixture(autouse=True)

@@ -1,73 +1,156 @@
-"""Compiles the loops that serve one request and ten million rows alike.
+"""Decorators that compile loops with Numba and cache the machine code on disk.
 
-They allocate nothing, and may reorder sums of floats, so that they run on vector units.
+Numba recompiles a cached function when its own file changes, but not when a callee or a constant
+in another file does. Each module's code is therefore cached in a directory that is named after a
+hash of its source and of every module of the same package that it imports, directly or not.
 """
 
+import ast
 import hashlib
-from collections.abc import Callable
-from enum import EnumType
-from types import ModuleType
-from typing import Any, ParamSpec, TypeVar, cast
+import os
+import shutil
+import sys
+import tempfile
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from functools import cache
+from importlib.util import resolve_name
+from pathlib import Path
+from typing import Any, NamedTuple, ParamSpec, TypeVar, cast
 
 import numba
 import numpy as np
-from numba.core.caching import FunctionCache
+from numba.extending import is_jitted
 
 P = ParamSpec("P")
 R = TypeVar("R")
 
-# Numba compiles a function anew for each literal and each width of number that it is given.
+# Numba compiles a function again for each literal and each width of number that it is passed.
+# Casting an argument avoids that.
 as_int: Callable[[Any], int] = cast("Any", np.int64)
 as_float32: Callable[[Any], float] = cast("Any", np.float32)
 as_float64: Callable[[Any], float] = cast("Any", np.float64)
 
 _OPTIONS = {
+    # Floating-point sums may be reordered, so that loops can be vectorised.
     "fastmath": {"reassoc", "contract", "arcp", "nsz", "nnan"},
     "error_model": "numpy",
     "no_cfunc_wrapper": True,
-    # Counting references to arrays would cost more than the loops themselves.
-    "_nrt": False,
 }
+_IMPORTED_AT = time.time()
+_config_lock = threading.Lock()
 
 
 def compiled_helper(function: Callable[P, R]) -> Callable[P, R]:
-    """A function that only compiled code calls."""
-    return cast("Callable[P, R]", numba.njit(no_cpython_wrapper=True, **_OPTIONS)(function))
+    """Compile a function that only other compiled functions call."""
+    # Inlining lets the compiler drop most of the reference counting on array arguments.
+    decorate = numba.njit(forceinline=True, no_cpython_wrapper=True, **_OPTIONS)
+    return cast("Callable[P, R]", decorate(function))
 
 
 def compiled(function: Callable[P, R]) -> Callable[P, R]:
-    """A function that Python calls. It is compiled on first use and kept on disk."""
-    compiled = numba.njit(nogil=True, **_OPTIONS)(function)
-    compiled._cache = _Cache(function)
-    return cast("Callable[P, R]", compiled)
+    """Compile a function that Python calls, on first use. It runs without the GIL."""
+    directory = _cache_directory(function.__module__)
+    dispatcher = _cached(function, directory) if directory else None
+    return cast("Callable[P, R]", dispatcher or numba.njit(nogil=True, **_OPTIONS)(function))
 
 
-class _Cache(FunctionCache):  # type: ignore[misc]
-    def _index_key(self, signature: Any, codegen: Any) -> Any:
-        """Numba's own key misses a change to a callee or constant in another file."""
-        return super()._index_key(signature, codegen), fingerprint(self._py_func)
-
-    def load_overload(self, signature: Any, context: Any) -> Any:
-        """Numba would first import its whole compiler, which finished code has no use for."""
+def _cached(function: Callable[..., Any], directory: Path) -> Any:
+    """The function with its cache in `directory`, or None if Numba would cache it elsewhere."""
+    # Numba reads the setting once, when it decorates a function. Restoring it leaves the user's
+    # own Numba code where it was.
+    with _config_lock:
+        previous, numba.config.CACHE_DIR = numba.config.CACHE_DIR, str(directory)
         try:
-            return self._load_overload(signature, context)
-        except Exception:
-            # An earlier release's files outlive an upgrade, and may name a type that has gone.
-            self.flush()
-            return None
+            dispatcher = numba.njit(nogil=True, cache=True, **_OPTIONS)(function)
+        finally:
+            numba.config.CACHE_DIR = previous
+    if is_jitted(dispatcher) and Path(dispatcher.stats.cache_path).is_relative_to(directory):
+        return dispatcher
+    return None
 
 
-def fingerprint(function: Any) -> str:
-    """Changes with the code and the numbers of a function, and of all that it calls."""
-    code = function.__code__
-    parts = [code.co_code, code.co_names, code.co_consts]
-    values = [function.__globals__.get(name) for name in code.co_names]
-    modules = [vars(value) for value in values if isinstance(value, ModuleType)]
-    for value in values + [module.get(name) for module in modules for name in code.co_names]:
-        if hasattr(value, "py_func"):
-            parts.append(fingerprint(value.py_func))
-        elif isinstance(value, int | float | tuple | np.generic | np.ndarray):
-            parts.append(value)
-        elif isinstance(value, EnumType):
-            parts.append(list(value))
-    return hashlib.sha256(repr(parts).encode()).hexdigest()
+@cache
+def _cache_directory(module: str) -> Path | None:
+    """A writable directory for this version of the module, or None to compile without a cache."""
+    package = Path(sys.modules[module.partition(".")[0]].__file__ or "").parent
+    digest = _source_digest(package, module)
+    if digest is None:
+        return None
+    # Numba's cache does not tell code with bounds checks from code without them.
+    variant = "boundscheck" if numba.config.BOUNDSCHECK else "default"
+    in_package = package / "__pycache__" / "numba"
+    for root in _cache_roots(in_package):
+        directory = root / module / digest / variant
+        if _is_writable(directory):
+            # The other roots may be shared with installations of other versions.
+            if root == in_package:
+                for outdated in set((root / module).iterdir()) - {directory.parent}:
+                    shutil.rmtree(outdated, ignore_errors=True)
+            return directory
+    return None
+
+
+def _cache_roots(in_package: Path) -> Iterator[Path]:
+    if numba.config.CACHE_DIR:
+        yield Path(numba.config.CACHE_DIR).absolute() / "recoup"
+    yield in_package
+    # Path.home() raises for a user who has no home directory, as in some containers.
+    with suppress(RuntimeError):
+        yield Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "recoup" / "numba"
+
+
+def _is_writable(directory: Path) -> bool:
+    try:
+        directory.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=directory).close()
+    except OSError:
+        return False
+    return True
+
+
+class _Source(NamedTuple):
+    digest: bytes
+    imports: list[str]
+    changed_while_running: bool
+
+
+def _source_digest(package: Path, module: str) -> str | None:
+    """A hash of the module and all that it imports, or None if that may not be what is loaded."""
+    sources: dict[str, _Source] = {}
+    pending = [module, __name__]
+    while pending:
+        name = pending.pop()
+        if name not in sources and (source := _read_source(package, name)):
+            sources[name] = source
+            pending += source.imports
+    if module not in sources or any(source.changed_while_running for source in sources.values()):
+        return None
+    digests = b"".join(sources[name].digest for name in sorted(sources))
+    return hashlib.sha256(digests).hexdigest()[:16]
+
+
+@cache
+def _read_source(package: Path, module: str) -> _Source | None:
+    """None if `module` is not a source file of the package."""
+    top_level, *parts = module.split(".")
+    if top_level != package.name:
+        return None
+    base = package.joinpath(*parts)
+    path, parent = base / "__init__.py", module
+    if not path.is_file():
+        path, parent = base.with_suffix(".py"), module.rpartition(".")[0]
+    if not path.is_file():
+        return None
+    text, imports = path.read_bytes(), []
+    for node in ast.parse(text).body:
+        if isinstance(node, ast.Import):
+            imports += [alias.name for alias in node.names]
+        elif isinstance(node, ast.ImportFrom):
+            origin = resolve_name("." * node.level + (node.module or ""), parent)
+            # An imported name may itself be a module.
+            imports += [origin, *(f"{origin}.{alias.name}" for alias in node.names)]
+    changed = _IMPORTED_AT < path.stat().st_mtime <= time.time()
+    return _Source(hashlib.sha256(text).digest(), imports, changed)

@@ -1,42 +1,106 @@
 import os
 import subprocess
 import sys
+from pathlib import Path
 
-from recoup.numeric.jit import compiled_helper, fingerprint
+import numba
+import numpy as np
+import pytest
 
-LIMIT = 1
+from recoup.numeric.components import connected_components
+
+SOURCES = {
+    "__init__": "",
+    "constants": "STEP = 1",
+    "unrelated": "",
+    "callee": (
+        "from recoup.numeric.jit import compiled_helper\n"
+        "from . import constants\n"
+        "@compiled_helper\n"
+        "def step(values, index): return values[index] + constants.STEP\n"
+    ),
+    "caller": (
+        "from recoup.numeric.jit import compiled\n"
+        "from toy.callee import step\n"
+        "@compiled\n"
+        "def run(values, index): return step(values, index)\n"
+    ),
+}
+# The array is the first half of a longer one, so that an unchecked read past its end is harmless.
+SCRIPT = """
+import numpy
+from toy.caller import run
+try:
+    print(run(numpy.arange(8)[:4], {index}))
+except IndexError:
+    print("IndexError")
+print("cached" if run.stats.cache_hits else "compiled")
+"""
 
 
-@compiled_helper
-def callee():
-    return LIMIT
+@pytest.fixture
+def toy(tmp_path):
+    """A package whose compiled function depends on a callee and a constant in other files."""
+    package = tmp_path / "toy"
+    package.mkdir()
+    for name, source in SOURCES.items():
+        (package / f"{name}.py").write_text(source)
+    return package
 
 
-def caller():
-    return callee()
+def run(toy, index=0, before="", after="", **settings):
+    environment = {name: value for name, value in os.environ.items() if "NUMBA" not in name}
+    environment |= {"XDG_CACHE_HOME": str(toy.parent / "user-cache"), **settings}
+    command = [sys.executable, "-B", "-c", before + SCRIPT.format(index=index) + after]
+    return subprocess.check_output(command, cwd=toy.parent, env=environment, text=True).split()
 
 
-def test_compiled_code_is_not_reused_after_a_callees_constant_changes(monkeypatch):
-    before = fingerprint(caller)
-    assert fingerprint(caller) == before
-    monkeypatch.setitem(globals(), "LIMIT", 2)
-    assert fingerprint(caller) != before
+def cached_in(directory):
+    return list(directory.rglob("*.nbi"))
 
 
-def test_compiled_code_from_before_an_upgrade_is_replaced_and_then_loads_alone(tmp_path):
-    def run(home_of_type):
-        for old in tmp_path.glob("*.py"):
-            old.unlink()
-        pair = "import collections; Pair = collections.namedtuple('Pair', 'a b')"
-        (tmp_path / f"{home_of_type}.py").write_text(pair)
-        (tmp_path / "loop.py").write_text(
-            f"import sys; from {home_of_type} import Pair\n"
-            "from recoup.numeric.jit import compiled\n"
-            "@compiled\ndef add(pair): return pair.a + pair.b\n"
-            "print(add(Pair(1, 2)), 'numba.np.linalg' in sys.modules)"
-        )
-        os.utime(tmp_path / "loop.py", (0, 0))
-        command = [sys.executable, "-B", "-m", "loop"]
-        return subprocess.check_output(command, cwd=tmp_path, text=True).split()
+def test_the_cache_is_reused_until_an_imported_module_changes(toy):
+    assert run(toy) == ["1", "compiled"]
+    (toy / "unrelated.py").write_text("CHANGED = True")
+    assert run(toy) == ["1", "cached"]
+    (toy / "constants.py").write_text("STEP = 2")
+    assert run(toy) == ["2", "compiled"]
+    (toy / "callee.py").write_text(SOURCES["callee"].replace("+", "-"))
+    assert run(toy) == ["-2", "compiled"]
+    assert len(cached_in(toy)) == 1
 
-    assert [run(name) for name in ("old", "new", "new")] == [["3", "True"]] * 2 + [["3", "False"]]
+
+def test_code_loaded_before_an_upgrade_is_not_cached_as_the_new_version(toy):
+    upgrade = "import toy.callee, pathlib; pathlib.Path('toy/constants.py').write_text('STEP = 2')"
+    assert run(toy, before=upgrade) == ["1", "compiled"]
+    assert run(toy) == ["2", "compiled"]
+
+
+def test_a_read_only_installation_uses_the_user_s_cache_or_none(toy):
+    # A file in place of the directory stops even the superuser from writing there.
+    (toy / "__pycache__").touch()
+    assert run(toy) == ["1", "compiled"]
+    assert cached_in(toy.parent / "user-cache" / "recoup")
+    assert run(toy, XDG_CACHE_HOME=str(toy / "__pycache__")) == ["1", "compiled"]
+
+
+def test_numba_cache_dir_is_used_and_the_user_s_own_code_keeps_its_location(toy):
+    chosen = toy.parent / "chosen"
+    (toy.parent / "own.py").write_text("import numba\n@numba.njit(cache=True)\ndef one(): return 1")
+    after = "import own; print(own.one.stats.cache_path)"
+    *_, own_cache = run(toy, after=after, NUMBA_CACHE_DIR=str(chosen))
+    assert Path(own_cache).parent == chosen
+    assert cached_in(chosen / "recoup") and not cached_in(toy)
+
+
+def test_code_with_bounds_checks_has_its_own_cache(toy):
+    assert run(toy, index=4) == ["5", "compiled"]
+    assert run(toy, index=4, NUMBA_BOUNDSCHECK="1") == ["IndexError", "compiled"]
+    assert run(toy, index=4) == ["5", "cached"]
+
+
+@pytest.mark.skipif(os.environ["NUMBA_BOUNDSCHECK"] == "0", reason="bounds checks were turned off")
+def test_an_index_out_of_range_raises_in_this_test_run():
+    assert numba.config.BOUNDSCHECK
+    with pytest.raises(IndexError):
+        connected_components(3, np.array([[0, 3]], np.int32))
