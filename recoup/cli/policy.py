@@ -12,18 +12,18 @@ class _PolicyCommands(click.Group):
     def resolve_command(
         self, ctx: click.Context, args: list[str]
     ) -> tuple[str | None, click.Command | None, list[str]]:
-        """`recoup policy FILE` can only mean to check it."""
+        """Treat `recoup policy FILE` as `recoup policy check FILE`."""
         is_file = args[0] not in self.commands and Path(args[0]).suffix
         return super().resolve_command(ctx, ["check", *args] if is_file else args)
 
 
 @click.group(cls=_PolicyCommands, invoke_without_command=True)
 @policy_option
-@click.option("--codes", is_flag=True, help="Show the decline vocabularies too.")
+@click.option("--codes", is_flag=True, help="Also show how each decline code is classified.")
 @json_option
 @click.pass_context
 def policy(context: click.Context, policy_file: Path | None, codes: bool, as_json: bool) -> None:
-    """Show the policy in force, as TOML that can be edited and used."""
+    """Show the retry policy in force, as TOML that you can edit and use as a policy file."""
     if context.invoked_subcommand:
         return
     from recoup.policy_gate.policy_file import load_policy
@@ -40,23 +40,23 @@ def policy(context: click.Context, policy_file: Path | None, codes: bool, as_jso
 @click.argument("file", type=EXISTING_FILE)
 @json_option
 def check(file: Path, as_json: bool) -> None:
-    """Check a policy file."""
+    """Validate a policy file, and print its version, its digest and any warnings."""
     from recoup.policy_gate.policy_file import load_policy, policy_warnings
 
-    checked = load_policy(file)
+    loaded = load_policy(file)
     if as_json:
         print_json(
             {
                 "valid": True,
-                "version": checked.version,
-                "digest": checked.digest,
-                "cautions": policy_warnings(checked),
+                "version": loaded.version,
+                "digest": loaded.digest,
+                "cautions": policy_warnings(loaded),
             }
         )
         return
-    for caution in policy_warnings(checked):
-        progress(f"Note: {caution}")
-    click.echo(f"Policy {checked.version} is valid (digest {checked.digest}).")
+    for warning in policy_warnings(loaded):
+        progress(f"Note: {warning}")
+    click.echo(f"Policy {loaded.version} is valid (digest {loaded.digest}).")
 
 
 policy.add_command(diff)

@@ -1,4 +1,4 @@
-"""What a billing system asks, and the one record that answers and explains it."""
+"""Requests from a billing system, and the decisions and confirmations that answer them."""
 
 from datetime import datetime
 from typing import Annotated, Literal, TypeAlias
@@ -27,7 +27,7 @@ TimingMethod: TypeAlias = Literal["model", "rules", "fixed", "explore", "immedia
 
 
 class Request(Record, kw_only=True):
-    """May this payment be retried, and when?"""
+    """A request to decide whether a failed payment may be retried, and when."""
 
     payment_id: Id
     attempts: Annotated[list[Attempt], Meta(max_length=MAX_FACTS_PER_REQUEST)] = []
@@ -57,7 +57,7 @@ class Request(Record, kw_only=True):
 
 
 class Evidence(Struct, kw_only=True):
-    """The decline that the decision rests on, as reported and as read."""
+    """The decline that the decision is based on: its reported codes, and their classification."""
 
     attempt_id: str | None = None
     processor: str | None = None
@@ -86,14 +86,14 @@ class Window(Struct):
 
 
 class PlannedRetry(Struct):
-    """A planned retry, and its chance if every step before it fails."""
+    """A planned retry, and its probability of success if all earlier ones fail."""
 
     at: datetime
     success_probability: float | None = None
 
 
 class Route(Struct, kw_only=True):
-    """Where to send the charge. A reroute keeps the internal id of the attempt it repeats."""
+    """Where to send the charge. A reroute keeps the internal id of the attempt that it repeats."""
 
     processor: str | None
     kind: Literal["same", "failover", "approval"] = "same"
@@ -110,7 +110,7 @@ class Override(Struct):
 
 
 class Decision(Struct, kw_only=True):
-    """Retry, hold or stop, with all that is needed to explain it later."""
+    """A decision to retry, hold or stop, with everything needed to explain it later."""
 
     decision_id: str
     payment_id: str
@@ -171,7 +171,10 @@ class Receipt(Struct):
 
 
 class Confirmation(Struct, kw_only=True):
-    """Charge only if `allowed`, and exactly as stated. `current` replaces a refused decision."""
+    """The final check before a charge. Charge only if `allowed` is true, and exactly as stated.
+
+    If the charge is refused, `current` is the decision that replaces the refused one.
+    """
 
     allowed: bool
     decision_id: str
@@ -191,7 +194,7 @@ class Confirmation(Struct, kw_only=True):
 
 
 class Charge(msgspec.Struct, frozen=True, kw_only=True):
-    """All that a call is made from, so that a repeat of it has the same parameters."""
+    """All the parameters of a call to a provider, stored so that a repeated call is identical."""
 
     idempotency_key: str
     attempt_id: str
@@ -208,7 +211,7 @@ class Charge(msgspec.Struct, frozen=True, kw_only=True):
 
 
 class Instructions(msgspec.Struct, frozen=True, omit_defaults=True):
-    """What billing asked for. It holds until the payment's next attempt."""
+    """The options in billing's request. They apply until the payment's next attempt."""
 
     payment_method_id: str | None = None
     amount_due_minor: int | None = None
@@ -218,7 +221,7 @@ class Instructions(msgspec.Struct, frozen=True, omit_defaults=True):
 
 
 class CurrentDecision(msgspec.Struct, kw_only=True, omit_defaults=True):
-    """A payment's current decision, and what it takes to tell whether it is still right."""
+    """A summary of a payment's current decision, used to tell whether new facts invalidate it."""
 
     payment_id: str
     decision_id: str
@@ -236,5 +239,5 @@ class CurrentDecision(msgspec.Struct, kw_only=True, omit_defaults=True):
     ask_again_at: int | None = None
     overdue_at: int | None = None
     contact_since: int | None = None
-    # From then on, no news of other payments can bring this one a retry.
+    # From this time on, facts about other payments cannot make this one retryable.
     settled_from: int

@@ -1,10 +1,10 @@
-"""Faults that the user can mend. Their messages are safe to print and to log."""
+"""Errors that the user can fix. Their messages are masked, so they are safe to print and log."""
 
 from recoup.domain.masking import mask
 
 
 class RecoupError(Exception):
-    """Something the user can put right; the message says what and how."""
+    """An error that the user can fix. The message says what is wrong and how to fix it."""
 
     def __init__(self, message: str) -> None:
         super().__init__(mask(message))
@@ -23,7 +23,7 @@ class UnauthorizedError(RecoupError):
 
 
 class ConflictError(InvalidInputError):
-    """Two records that claim the same id and disagree on what cannot change."""
+    """Two records have the same id but disagree on a field that cannot change."""
 
 
 class NotFoundError(RecoupError):
@@ -31,4 +31,4 @@ class NotFoundError(RecoupError):
 
 
 class LedgerUnavailableError(RecoupError):
-    """Nothing was decided, because nothing could be recorded."""
+    """The ledger could not be read or written, so no decision was made."""

@@ -4,7 +4,7 @@ import re
 
 MASK = "[masked]"
 
-# Every card number and IBAN matches this; it lets nearly all other text skip the real checks.
+# A quick filter. Every card number and IBAN matches it, and little other text does.
 SUSPECT = r"(?:^|[^A-Za-z0-9])(?:(?:\d[ .-]?){14}|[A-Za-z]{2}\d\d(?: ?[A-Za-z0-9]){11})"
 
 _IBAN_COUNTRIES = {
@@ -33,7 +33,7 @@ _IBAN = "|".join(
 )
 _CARD = r"\d{14,19}|\d{4}([ .-])(?:\d{4}\1\d{4}\1\d{4}|\d{6}\1\d{4,5})"
 _CANDIDATE = re.compile(rf"(?<![A-Z0-9])(?:{_CARD}|{_IBAN})(?![A-Z0-9])", re.I | re.ASCII)
-_ISSUED = {
+_CARD_PATTERNS = {
     "visa": re.compile(r"4(\d{15}|\d{18})"),
     "mastercard": re.compile(r"(5[1-5]|2[2-7])\d{14}"),
     "amex": re.compile(r"3[47]\d{13}"),
@@ -43,7 +43,7 @@ is_suspect = re.compile(SUSPECT).search
 
 
 def mask(text: str) -> str:
-    """`text` without its card numbers and IBANs."""
+    """Replace each card number and IBAN in `text` with MASK."""
     if len(text) < 14 or not is_suspect(text):
         return text
     return _CANDIDATE.sub(lambda found: MASK if _is_account(found[0]) else found[0], text)
@@ -59,7 +59,10 @@ def is_adyen_reference(text: str) -> bool:
 
 
 def could_have_issued(network: str | None, number: str) -> bool:
-    return network is None or bool(_ISSUED.get(network, _ISSUED["other"]).fullmatch(number))
+    """Whether the number looks like one of the network's cards. True for an unknown network."""
+    return network is None or bool(
+        _CARD_PATTERNS.get(network, _CARD_PATTERNS["other"]).fullmatch(number)
+    )
 
 
 def _is_account(text: str) -> bool:
@@ -70,7 +73,7 @@ def _is_account(text: str) -> bool:
 def _is_card(digits: str) -> bool:
     doubled = sum(sum(divmod(2 * int(digit), 10)) for digit in digits[-2::-2])
     luhn = (doubled + sum(map(int, digits[::-2]))) % 10 == 0
-    return luhn and any(issued.fullmatch(digits) for issued in _ISSUED.values())
+    return luhn and any(pattern.fullmatch(digits) for pattern in _CARD_PATTERNS.values())
 
 
 def _is_iban(text: str) -> bool:

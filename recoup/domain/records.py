@@ -1,4 +1,4 @@
-"""Attempts and events: one shape for a log row, a ledger row and an item of a request."""
+"""Attempts and events. Logs, the ledger and requests all use these records."""
 
 import unicodedata
 from datetime import UTC, datetime
@@ -45,7 +45,7 @@ EventType: TypeAlias = Literal[
     "attempt_resolved",
 ]
 
-# A brand that went unrecognised would escape its network's rules.
+# Other spellings of network names. An unrecognised one would escape its network's rules.
 _NETWORK_NAMES = {
     "master": "mastercard",
     "master card": "mastercard",
@@ -59,7 +59,7 @@ _NETWORK_NAMES = {
     "unknown": None,
 }
 _PROCESSOR_NAMES = {"checkout.com": "checkout"}
-_EVENT_FIELDS: dict[str, tuple[str, ...]] = {
+_REQUIRED_EVENT_FIELDS: dict[str, tuple[str, ...]] = {
     "payment_method_updated": ("payment_method_id", "verified"),
     "payment_returned": ("payment_id", "attempt_id", "response_code"),
     "provider_retry_scheduled": ("payment_id", "retry_at"),
@@ -70,11 +70,11 @@ _EVENT_FIELDS: dict[str, tuple[str, ...]] = {
 
 
 class Record(Struct, kw_only=True, omit_defaults=True, forbid_unknown_fields=True):
-    """A misspelt field is an error: dropping `advise_code` silently could break a rule."""
+    """Input that rejects unknown fields. Ignoring a misspelt `advice_code` could break a rule."""
 
 
 class Attempt(Record, kw_only=True):
-    """One try at collecting a payment."""
+    """One attempt to collect a payment."""
 
     attempt_id: Id
     payment_id: Id
@@ -122,7 +122,7 @@ class Attempt(Record, kw_only=True):
         for name, text in zip(_LABELS, _labels_of(self), strict=True):
             if text is not None:
                 setattr(self, name, clean_text(text))
-        # One look at all the ids clears nearly every attempt.
+        # One check of the joined ids lets nearly every attempt skip the slower check of each id.
         ids = _ids_of(self)
         joined = "|".join(filter(None, ids))
         if "" in ids or " " in joined or not joined.isascii() or is_suspect(joined):
@@ -144,7 +144,7 @@ _ids_of, _labels_of = attrgetter(*ATTEMPT_IDS), attrgetter(*_LABELS)
 
 
 class Event(Record, kw_only=True):
-    """News about a payment, a payment method or a processor."""
+    """Something that happened to a payment, a payment method or a processor."""
 
     event_id: Id
     type: EventType
@@ -165,7 +165,7 @@ class Event(Record, kw_only=True):
     actor: Text | None = None
 
     def __post_init__(self) -> None:
-        for name in _EVENT_FIELDS.get(self.type, ("payment_id",)):
+        for name in _REQUIRED_EVENT_FIELDS.get(self.type, ("payment_id",)):
             if getattr(self, name) in (None, ""):
                 raise ValueError(f"a {self.type} event needs `{name}`")
         if self.refunded_total_minor is not None and not self.attempt_id:
@@ -194,7 +194,7 @@ def in_utc(name: str, value: datetime) -> datetime:
 
 @lru_cache(maxsize=16_384)
 def clean_text(text: str | None) -> str | None:
-    """Free text as it is kept: trimmed, masked, and None if empty."""
+    """Trim and mask free text for storage. Empty text becomes None."""
     return (mask(text.strip()) or None) if text else None
 
 
@@ -216,7 +216,7 @@ def is_refused_id(name: str, value: str, processor: str | None, network: str | N
         return False
     if processor != "adyen" or name == "customer_id" or not is_adyen_reference(value):
         return True
-    # Where a card's number could be sent by mistake, it must be clear that this is not it.
+    # In a field where a card number could be sent by mistake, refuse any that could be one.
     names_a_card = name in ("payment_method_id", "new_payment_method_id", "fingerprint")
     return names_a_card and could_have_issued(network, value)
 
@@ -224,7 +224,10 @@ def is_refused_id(name: str, value: str, processor: str | None, network: str | N
 def check_ids(
     record: Record, names: tuple[str, ...], processor: str | None, network: str | None = None
 ) -> None:
-    """Ids are kept as a log's reader keeps them, or one card could pass for two."""
+    """Refuse ids that are account numbers, and normalise the others in place.
+
+    The log reader normalises ids in the same way. Otherwise one card could be counted as two.
+    """
     for name in names:
         if (given := getattr(record, name)) is None:
             continue

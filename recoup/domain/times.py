@@ -1,4 +1,4 @@
-"""Instants as whole microseconds since 1970, and the local clocks they are read on."""
+"""Times as whole microseconds since 1970, and conversions to and from local time."""
 
 from datetime import UTC, date, datetime, time, timedelta
 from functools import cache, lru_cache
@@ -29,8 +29,8 @@ _MAIN_ZONES = {
 }
 
 
-def to_micros(to_datetime: datetime) -> int:
-    return (to_datetime - _EPOCH) // _MICROSECOND
+def to_micros(moment: datetime) -> int:
+    return (moment - _EPOCH) // _MICROSECOND
 
 
 def to_datetime(at: int) -> datetime:
@@ -43,7 +43,7 @@ def local_date(at: int, zone: str) -> date:
 
 @lru_cache(maxsize=65_536)
 def local_instant(day: date, clock: time, zone: str) -> int:
-    """When clocks in `zone` show that time on that day."""
+    """The time at which clocks in `zone` show `clock` on `day`."""
     return to_micros(datetime.combine(day, clock, ZoneInfo(zone)))
 
 
@@ -53,7 +53,7 @@ def local_dates(start: int, end: int, zone: str) -> list[date]:
 
 
 def zone_of(timezone: str | None, country: str | None) -> str:
-    """The customer's zone: their own, else their country's, else UTC."""
+    """The customer's time zone if known, or else their country's main zone, or else UTC."""
     return timezone or _country_zones().get(country or "", "UTC")
 
 

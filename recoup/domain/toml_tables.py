@@ -1,12 +1,12 @@
-"""Tables read from TOML files."""
+"""Merges tables that were read from TOML files."""
 
 from typing import Any
 
 
-def overlay(under: dict[str, Any], over: dict[str, Any]) -> dict[str, Any]:
-    """Tables merge key by key; any other value is replaced."""
-    merged = dict(under)
-    for key, value in over.items():
-        both_tables = isinstance(value, dict) and isinstance(under.get(key), dict)
-        merged[key] = overlay(under[key], value) if both_tables else value
+def overlay(base: dict[str, Any], overrides: dict[str, Any]) -> dict[str, Any]:
+    """Apply `overrides` to a copy of `base`. Tables merge key by key; other values are replaced."""
+    merged = dict(base)
+    for key, value in overrides.items():
+        both_tables = isinstance(value, dict) and isinstance(base.get(key), dict)
+        merged[key] = overlay(base[key], value) if both_tables else value
     return merged

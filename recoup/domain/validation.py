@@ -1,4 +1,4 @@
-"""What the service takes and gives, beside requests and decisions."""
+"""Validates Python values and JSON bodies as records."""
 
 from collections.abc import Mapping
 from typing import Any, TypeVar
@@ -6,35 +6,35 @@ from typing import Any, TypeVar
 import msgspec
 
 from recoup.domain.decisions import Request
-from recoup.domain.errors import (
-    InvalidInputError,
-    MalformedJsonError,
-)
+from recoup.domain.errors import InvalidInputError, MalformedJsonError
 
 T = TypeVar("T")
 
 
 def validated(value: object, kind: type[T]) -> T:
-    """Building a record checks less than reading one does, so even a record is read again."""
+    """Convert `value` to `kind` by way of JSON.
+
+    msgspec checks types and constraints only when it decodes, so even a record is converted.
+    """
     try:
-        return msgspec.json.decode(msgspec.json.encode(value, enc_hook=_plain), type=kind)
+        return msgspec.json.decode(msgspec.json.encode(value, enc_hook=_to_builtin), type=kind)
     except (msgspec.MsgspecError, TypeError, UnicodeError) as error:
         raise InvalidInputError(str(error)) from None
 
 
 def request_or_error(value: object, dry_run: bool = False) -> Request | InvalidInputError:
+    """Validate one request of a batch. An error is returned, so that the others can go ahead."""
     try:
         if dry_run:
-            value = (value if isinstance(value, dict) else validated(value, dict)) | {
-                "dry_run": True
-            }
+            fields = value if isinstance(value, dict) else validated(value, dict)
+            value = fields | {"dry_run": True}
         return validated(value, Request)
     except InvalidInputError as error:
         return error
 
 
-def _plain(value: Any) -> object:
-    """Values from pandas and NumPy."""
+def _to_builtin(value: Any) -> object:
+    """Convert a mapping, or a pandas or NumPy value, to a type that JSON can encode."""
     if isinstance(value, Mapping):
         return dict(value)
     for method in ("isoformat", "tolist"):

@@ -1,1 +1,1 @@
-"""What was known about a payment when its retry was timed."""
+"""Point-in-time features: what was known about a payment when its retry was scheduled."""

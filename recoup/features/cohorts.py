@@ -1,4 +1,4 @@
-"""Failed payments, and the cohorts that they fall in."""
+"""Assigns failed payments to cohorts."""
 
 import numpy as np
 import pandas as pd
@@ -8,31 +8,34 @@ from recoup.policy_gate.history import NONE, FactKind, History
 from recoup.policy_gate.vocabulary import BUCKETS
 
 UNKNOWN = "unknown"
-# The share of each cohort, for each way of dividing payments.
+# For each dimension, such as country, the share of payments that have each value.
 Mix = dict[str, dict[str, float]]
 
 
 def first_failures(history: History) -> Array:
-    """The places, in time order, of the merchant's charges that failed and opened a payment."""
+    """The indices, in time order, of payments' first merchant-initiated attempts that failed."""
     facts = history.facts
-    tried = np.flatnonzero(
+    attempts = np.flatnonzero(
         (facts["classification"] != NONE) | (facts["kind"] == FactKind.SUCCEEDED)
     )
-    tried = tried[~facts["by_customer"][tried]]
+    attempts = attempts[~facts["by_customer"][attempts]]
     first = np.full(history.payments, len(facts))
-    np.minimum.at(first, facts["payment"][tried], tried)
+    np.minimum.at(first, facts["payment"][attempts], attempts)
     first = np.sort(first[first < len(facts)])
     return np.extract(facts["kind"][first] == FactKind.FAILED, first)
 
 
 def cohorts_of(history: History, failures: Array) -> pd.DataFrame:
-    """What was so at the failure, which no timing could have changed."""
+    """The cohorts of each failure. They are fixed by then, so no retry strategy can affect them."""
     profiles = history.profiles
     by_profile = {
-        "network": [p.network or (None if p.method == "card" else p.method) for p in profiles],
-        "processor path": [p.processor for p in profiles],
-        "country": [p.country for p in profiles],
-        "issuer": [p.issuer for p in profiles],
+        "network": [
+            profile.network or (None if profile.method == "card" else profile.method)
+            for profile in profiles
+        ],
+        "processor path": [profile.processor for profile in profiles],
+        "country": [profile.country for profile in profiles],
+        "issuer": [profile.issuer for profile in profiles],
     }
     buckets = pd.Categorical([bucket.value for bucket in BUCKETS])
     columns = {"decline bucket": buckets[history.facts["bucket"][failures]]}
@@ -43,9 +46,11 @@ def cohorts_of(history: History, failures: Array) -> pd.DataFrame:
 
 
 def mix_of(cohorts: pd.DataFrame, most: int = 200) -> Mix:
-    """The `most` largest cohorts of each kind."""
+    """The shares of the `most` largest cohorts in each dimension."""
     shares = {str(name): cohorts[name].value_counts(normalize=True) for name in cohorts}
     return {
-        name: {str(value): float(share) for value, share in own[own > 0].head(most).items()}
-        for name, own in shares.items()
+        name: {
+            str(value): float(share) for value, share in by_value[by_value > 0].head(most).items()
+        }
+        for name, by_value in shares.items()
     }

@@ -1,4 +1,4 @@
-"""The timing dataset: a row for each timed retry, with what was known when it could be decided."""
+"""The timing dataset: a row for each timed retry, with what was known when it was decided."""
 
 from collections.abc import Mapping
 
@@ -6,38 +6,46 @@ import numpy as np
 import pandas as pd
 
 from recoup.features.observations import APPROVED, OUTCOMES, observe
-from recoup.features.retry import FEATURES, retry_features
+from recoup.features.retry import FEATURE_TYPES, FEATURES, FeatureType, retry_features
+from recoup.numeric.arrays import Array
 from recoup.policy_gate.history import History
 
-_OF_ATTEMPT = (
+_COPIED_COLUMNS = (
     *("attempt_id", "payment_id", "customer_id", "attempted_at"),
     *("method", "country", "funding", "issuer", "arm", "propensity"),
 )
-_MAY_BE_UNKNOWN = ("amount_usd", "days_since_approval")
-_MEASURES = (*_MAY_BE_UNKNOWN, "hours_since_decline", "days_past_due")
 
 
 def timing_dataset(
     attempts: pd.DataFrame, history: History, usd_rates: Mapping[str, float]
 ) -> pd.DataFrame:
-    """`history` is that of `attempts`. Rows are in order of time.
+    """Build the dataset, in time order. `history` must have been built from `attempts`.
 
-    A row depends on its own customer's attempts alone, so a log may be split by customer.
+    A row depends only on its own customer's attempts, so a log may be split by customer.
     """
     observed = observe(history)
     retries = observed.rows.take(observed.retries())
-    questions = observed.questions(retries["follows"])
-    table = retry_features(observed.rows, questions, retries["at"], history.profiles, usd_rates)
+    queries = observed.questions(retries["follows"])
+    table = retry_features(observed.rows, queries, retries["at"], history.profiles, usd_rates)
     order = np.argsort(retries["index"])
     sources = history.facts["source"][retries["index"][order]]
-    columns: dict[str, object] = {name: attempts[name].array.take(sources) for name in _OF_ATTEMPT}
-    columns["decided_at"] = pd.DatetimeIndex(questions["known_by"][order].view("M8[us]"), tz="UTC")
+    columns: dict[str, object] = {
+        name: attempts[name].array.take(sources) for name in _COPIED_COLUMNS
+    }
+    columns["decided_at"] = pd.DatetimeIndex(queries["known_by"][order].view("M8[us]"), tz="UTC")
     for name, values in zip(FEATURES, table.take(order, axis=0).T, strict=True):
-        if name.endswith("_answer"):
-            columns[name] = pd.Categorical.from_codes(values.astype(np.int8), pd.Index(OUTCOMES))
-        elif name in _MAY_BE_UNKNOWN:
-            columns[name] = np.where(values < 0, np.nan, values)
-        else:
-            columns[name] = values.astype(np.float32 if name in _MEASURES else np.int16)
+        columns[name] = _typed_column(values, FEATURE_TYPES[name])
     columns["succeeded"] = retries["answer"][order] == APPROVED
     return pd.DataFrame(columns, copy=False)
+
+
+def _typed_column(values: Array, feature_type: FeatureType) -> object:
+    match feature_type:
+        case FeatureType.COUNT:
+            return values.astype(np.int16)
+        case FeatureType.MEASURE:
+            return values.astype(np.float32)
+        case FeatureType.OPTIONAL_MEASURE:
+            return np.where(values < 0, np.nan, values)
+        case FeatureType.ANSWER:
+            return pd.Categorical.from_codes(values.astype(np.int8), pd.Index(OUTCOMES))

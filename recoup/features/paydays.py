@@ -1,4 +1,4 @@
-"""The pay calendars that a customer may be on. Which of them a market uses is learned."""
+"""The pay calendars that a customer may be on. Training learns which of them a market uses."""
 
 from calendar import day_name
 from collections.abc import Iterator
@@ -9,39 +9,46 @@ import numpy as np
 from recoup.numeric.arrays import Array
 
 Roll = Literal["preceding", "following"]
-_MONTH = 365.25 / 12
+_DAYS_PER_MONTH = 365.25 / 12
 _ROLLS: dict[Roll | None, str] = {
     None: "",
     "preceding": ", or the working day before",
     "following": ", or the working day after",
 }
-_TWICE = ((1, 15), (15, 31), (1, 16), (5, 20), (7, 22), (10, 25))
-# A cell of a payday table is the paydays so far times this, plus the days since the last.
+_TWICE_MONTHLY_DAYS = ((1, 15), (15, 31), (1, 16), (5, 20), (7, 22), (10, 25))
+# A cell of a payday table packs two numbers: paydays so far * AGES + days since the last one.
 AGES = 64
 NEVER_PAID = AGES - 1
 
 
 class Calendar(NamedTuple):
-    """`days` are days of the month, a place in a cycle of weeks, or as the family says."""
+    """A pattern of paydays.
+
+    `days` depends on the family. It holds days of the month (monthly, twice_monthly), an index
+    among the month's working days (working_day), an index and a weekday (weekday), or a day in a
+    cycle of weeks. `roll` says where a payday moves if it falls on a day off.
+    """
 
     family: str
-    words: str
+    description: str
     period_days: float = 0
     days: tuple[int, ...] = ()
     roll: Roll | None = None
 
 
-def _nth(number: int) -> str:
+def _ordinal(number: int) -> str:
     ending = "th" if 10 < number < 14 else {1: "st", 2: "nd", 3: "rd"}.get(number % 10, "th")
     return f"{number}{ending}"
 
 
 def _date(day: int) -> str:
-    return "last day" if day == 31 else _nth(day)
+    return "last day" if day == 31 else _ordinal(day)
 
 
 def _from_either_end(index: int) -> str:
-    return _nth(index + 1) if index >= 0 else "last" if index == -1 else f"{_nth(-index)} last"
+    return (
+        _ordinal(index + 1) if index >= 0 else "last" if index == -1 else f"{_ordinal(-index)} last"
+    )
 
 
 def _undated() -> Iterator[Calendar]:
@@ -53,17 +60,19 @@ def _undated() -> Iterator[Calendar]:
 def _by_month() -> Iterator[Calendar]:
     for day in range(1, 32):
         for roll, moved in _ROLLS.items():
-            yield Calendar("monthly", f"the {_date(day)} of the month{moved}", _MONTH, (day,), roll)
+            yield Calendar(
+                "monthly", f"the {_date(day)} of the month{moved}", _DAYS_PER_MONTH, (day,), roll
+            )
     for index in (1, 2, 3, 4, -3, -2):
-        words = f"the {_from_either_end(index)} working day of the month"
-        yield Calendar("working_day", words, _MONTH, (index,))
+        description = f"the {_from_either_end(index)} working day of the month"
+        yield Calendar("working_day", description, _DAYS_PER_MONTH, (index,))
     for index, weekday in ((1, 2), (2, 2), (3, 2), (-1, 3), (-1, 4)):
-        words = f"the {_from_either_end(index)} {day_name[weekday]} of the month"
-        yield Calendar("weekday", words, _MONTH, (index, weekday))
-    for days in _TWICE:
+        description = f"the {_from_either_end(index)} {day_name[weekday]} of the month"
+        yield Calendar("weekday", description, _DAYS_PER_MONTH, (index, weekday))
+    for days in _TWICE_MONTHLY_DAYS:
         for roll in (None, "preceding"):
-            words = f"the {_date(days[0])} and {_date(days[1])} of the month{_ROLLS[roll]}"
-            yield Calendar("twice_monthly", words, _MONTH / 2, days, roll)
+            description = f"the {_date(days[0])} and {_date(days[1])} of the month{_ROLLS[roll]}"
+            yield Calendar("twice_monthly", description, _DAYS_PER_MONTH / 2, days, roll)
 
 
 def _by_week() -> Iterator[Calendar]:
@@ -81,6 +90,7 @@ CALENDARS = (*_undated(), *_by_month(), *_by_week())
 
 
 def working_days(country: str | None, years: range) -> np.busdaycalendar:
+    """The country's weekends and public holidays, or Monday to Friday if it is unknown."""
     import holidays
 
     try:
@@ -92,7 +102,8 @@ def working_days(country: str | None, years: range) -> np.busdaycalendar:
 
 
 def payday_table(years: range, working: np.busdaycalendar) -> Array:
-    """A row for each day of the years, and a column for each calendar: see AGES."""
+    """A table with a row for each day and a column for each calendar. AGES explains its cells."""
+    assert (len(years) + 1) * 53 * AGES <= 2**16, "weekly paydays would overflow a cell"
     first, end = (np.datetime64(str(year), "M") for year in (years.start, years.stop))
     days = np.arange(first, end, dtype="M8[D]")
     months = np.arange(first - 2, end + 1)

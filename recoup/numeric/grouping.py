@@ -1,4 +1,4 @@
-"""Finds the few kinds among millions of rows, so that Python need see only one of each."""
+"""Groups equal rows, so that Python code runs once for each group and not once for each row."""
 
 from collections.abc import Sequence
 
@@ -8,35 +8,40 @@ import pandas as pd
 from recoup.numeric.arrays import Array
 from recoup.numeric.jit import compiled
 
-# A table of more pairs than this would be slower than hashing them.
-_MOST_TABLED = 1 << 20
+# Above this size, hashing the pairs is faster than a lookup table.
+_MAX_TABLE_CELLS = 1 << 20
 
 
 def group_rows(columns: Sequence[Array]) -> tuple[Array, Array]:
-    """Number the distinct rows of columns of codes from -1 up. Also returns a row that has each."""
-    which = np.zeros(len(columns[0]), np.int32)
-    if not len(which):
-        return which, which
-    examples, count = np.zeros_like(which), 1
+    """Return each row's group number, and the index of one example row from each group.
+
+    The columns hold integer codes of -1 or more.
+    """
+    groups = np.zeros(len(columns[0]), np.int32)
+    if not len(groups):
+        return groups, groups
+    examples, count = np.zeros_like(groups), 1
     for column in columns:
         width = int(column.max()) + 2
-        if column.min() == width - 2:
+        lowest = column.min()
+        assert lowest >= -1, "a lower code would index outside the lookup table"
+        if lowest == width - 2:
             continue
-        if count * width > _MOST_TABLED:
-            column, pairs = pd.factorize(which * np.int64(width) + column)
-            which[:], count, width = 0, 1, len(pairs) + 1
+        if count * width > _MAX_TABLE_CELLS:
+            column, pairs = pd.factorize(groups * np.int64(width) + column)
+            groups[:], count, width = 0, 1, len(pairs) + 1
         table = np.full((count, width), -1, np.int32)
-        count = _refine(which, column.astype(np.int32), table, examples)
-    return which, examples[:count]
+        count = _refine(groups, column.astype(np.int32), table, examples)
+    return groups, examples[:count]
 
 
 @compiled
-def _refine(which: Array, codes: Array, table: Array, examples: Array) -> int:
-    """Number each pair of `which` and code, in the place of `which`."""
+def _refine(groups: Array, codes: Array, table: Array, examples: Array) -> int:
+    """Split `groups` in place by one more column, and return the new number of groups."""
     count = 0
-    for row in range(len(which)):
-        pair = which[row], codes[row] + 1
+    for row in range(len(groups)):
+        pair = groups[row], codes[row] + 1
         if table[pair] < 0:
             table[pair], examples[count], count = count, row, count + 1
-        which[row] = table[pair]
+        groups[row] = table[pair]
     return count

@@ -1,4 +1,4 @@
-"""Shares a batch's compiled work with a second core, which Python's own work cannot use."""
+"""Splits a batch of compiled work between two threads. Compiled code releases the GIL."""
 
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -6,16 +6,16 @@ from typing import TypeVar
 
 R = TypeVar("R")
 
-# Below this many, handing work to another thread takes about as long as doing it.
-_LEAST_SHARED = 4
-_second = ThreadPoolExecutor(1, "halves")
+# For fewer items, handing work to another thread takes about as long as doing it.
+_MIN_ITEMS_TO_SPLIT = 4
+_executor = ThreadPoolExecutor(1, "map_chunks")
 
 
 def map_chunks(work: Callable[[slice], R], size: int) -> list[R]:
-    """The results of the parts, in order. How it is split depends on the size alone."""
-    if size < _LEAST_SHARED:
+    """Call `work` on consecutive slices of `size` items, and return the results in order."""
+    if size < _MIN_ITEMS_TO_SPLIT:
         return [work(slice(None))]
-    later = _second.submit(work, second := slice(size // 2, None))
+    future = _executor.submit(work, second := slice(size // 2, None))
     first = work(slice(size // 2))
     # If the second thread is busy elsewhere, waiting for it would be slower.
-    return [first, work(second) if later.cancel() else later.result()]
+    return [first, work(second) if future.cancel() else future.result()]

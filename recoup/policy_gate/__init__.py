@@ -1,1 +1,1 @@
-"""The records, the policy and the rules that decide whether a payment may be retried."""
+"""The policy, and the rules that decide whether and when a payment may be retried."""

@@ -1,4 +1,4 @@
-"""Rules that bar the same hours every day: a rail's peaks, quiet hours and payment runs."""
+"""Rules that block the same hours every day: a rail's peak hours, quiet hours and payment runs."""
 
 from datetime import time, timedelta
 from itertools import pairwise
@@ -10,7 +10,7 @@ from recoup.policy_gate.reasons import Reason
 
 
 class DailyBlocks(NamedTuple):
-    """One rule's open intervals, in order of their starts."""
+    """The open intervals that one rule blocks, sorted by their starts."""
 
     rule_id: str
     reason: Reason
@@ -21,18 +21,22 @@ class DailyBlocks(NamedTuple):
 def daily_blocks(
     effective: EffectivePolicy, start: int, end: int, manual: bool, exact: bool
 ) -> list[DailyBlocks]:
-    """A retry is timed for the `exact` start of a run, and may be charged while the run lasts."""
-    found, rail, runs = [], effective.rail, effective.runs
+    """What each daily rule blocks between `start` and `end`.
+
+    With `exact`, only the start of a payment run is allowed: that is when a retry is scheduled.
+    Without it the whole run is allowed, because the charge may be made at any point in the run.
+    """
+    blocks, rail, runs = [], effective.rail, effective.runs
     if rail and rail.peak_hours:
-        blocked = _ranges(rail.peak_hours, rail.timezone, start, end)
+        blocked = _daily_intervals(rail.peak_hours, rail.timezone, start, end)
         rule_id = f"{effective.method}.peak_hours"
-        found.append(
+        blocks.append(
             DailyBlocks(rule_id, Reason.RAIL_TIMING, blocked, effective.limits_are_binding)
         )
     if runs.quiet_hours:
-        blocked = _ranges(runs.quiet_hours, effective.zone, start, end)
-        found.append(DailyBlocks("runs.quiet_hours", Reason.QUIET_HOURS, blocked))
-    # A person who collects by hand is not waiting for the billing system's run.
+        blocked = _daily_intervals(runs.quiet_hours, effective.zone, start, end)
+        blocks.append(DailyBlocks("runs.quiet_hours", Reason.QUIET_HOURS, blocked))
+    # A manual collection does not wait for the billing system's payment run.
     if runs.times and not manual:
         starts = sorted(
             local_instant(day, time.fromisoformat(clock), runs.timezone)
@@ -41,12 +45,14 @@ def daily_blocks(
         )
         length = 0 if exact else runs.minutes * MINUTE
         blocked = [(run + length, later) for run, later in pairwise(starts) if run + length < later]
-        found.append(DailyBlocks("runs.times", Reason.OUTSIDE_RUNS, blocked))
-    return found
+        blocks.append(DailyBlocks("runs.times", Reason.OUTSIDE_RUNS, blocked))
+    return blocks
 
 
-def _ranges(ranges: tuple[str, ...], zone: str, start: int, end: int) -> list[tuple[int, int]]:
-    """A range holds its start and not its end, and may pass midnight."""
+def _daily_intervals(
+    ranges: tuple[str, ...], zone: str, start: int, end: int
+) -> list[tuple[int, int]]:
+    """Expand ranges such as "22:00-07:00". Each includes its start and excludes its end."""
     clocks = [clock_range(text) for text in ranges]
     return sorted(
         (

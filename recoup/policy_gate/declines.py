@@ -1,4 +1,4 @@
-"""Reads a decline's codes into one verdict. Message text is never read."""
+"""Classifies a decline by its codes. Message text is never used."""
 
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -6,14 +6,14 @@ from typing import NamedTuple
 from recoup.domain.records import BANK_DEBITS
 from recoup.policy_gate.vocabulary import BUCKET_INDEX, SOFT, Bucket, Vocabulary, plain_code
 
-_OWN_WORDS = "recoup"
+_RECOUP_VOCABULARY = "recoup"
 _PROCESSORS = ("stripe", "adyen", "braintree", "checkout", "recurly")
 _NOT_SENT = (Bucket.GATEWAY_ERROR, Bucket.COMMUNICATION_ERROR)
 _NO_CODES = Vocabulary("")
 
 
 class DeclineCodes(NamedTuple):
-    """All that reading a decline depends on."""
+    """Everything that a decline's classification depends on."""
 
     method: str
     network: str | None
@@ -23,8 +23,20 @@ class DeclineCodes(NamedTuple):
     advice_code: str | None
 
 
+class Strictness(NamedTuple):
+    """Orders classifications. All soft buckets share rank 0; others rank by BUCKET_INDEX."""
+
+    rank: int
+    binding: bool
+    wait_hours: float
+
+
 class DeclineClassification(NamedTuple):
-    """`binding` marks a network's or rail's own rule, as against Recoup's caution."""
+    """What a decline means for a retry.
+
+    `read_from` names the field that decided the bucket. `binding` is true if a network or rail
+    forbids the retry, and false if Recoup is only being cautious.
+    """
 
     bucket: Bucket
     read_from: str | None = None
@@ -35,13 +47,17 @@ class DeclineClassification(NamedTuple):
     may_have_charged: bool = False
 
     @property
-    def strictness(self) -> tuple[int, bool, float]:
+    def strictness(self) -> Strictness:
         rank = 0 if self.bucket in SOFT else BUCKET_INDEX[self.bucket]
-        return rank, self.binding, self.wait_hours
+        return Strictness(rank, self.binding, self.wait_hours)
 
 
-class _Signal(NamedTuple):
-    """What one field says. `final` ends the reading; `vague` yields to the processor's refusal."""
+class _FieldSignal(NamedTuple):
+    """What one field of a decline says.
+
+    A `final` signal overrides those that are not. A `vague` one gives way to a processor's refusal.
+    `unsent` means that the attempt never reached the network.
+    """
 
     bucket: Bucket
     read_from: str
@@ -67,7 +83,7 @@ def classify_decline(
         chosen = response or _bank_debit_without_return(processor)
     else:
         usable_advice = network_advice if codes.network in ("mastercard", None) else None
-        chosen = _by_rank(usable_advice, response, processor, processor_advice)
+        chosen = _by_precedence(usable_advice, response, processor, processor_advice)
     wait_hours = max((signal.wait_hours for signal in signals), default=0)
     advised = bool(network_advice and network_advice.wait_hours)
     code = _response_or_code(response, processor)
@@ -82,15 +98,19 @@ def classify_decline(
     )
 
 
-def _by_rank(
-    advice: _Signal | None,
-    response: _Signal | None,
-    processor: _Signal | None,
-    processor_advice: _Signal | None,
-) -> _Signal:
-    """The network's advice, then its response, then the processor's code, then its advice."""
+def _by_precedence(
+    advice: _FieldSignal | None,
+    response: _FieldSignal | None,
+    processor: _FieldSignal | None,
+    processor_advice: _FieldSignal | None,
+) -> _FieldSignal:
+    """Choose among signals of which none is final.
+
+    A soft or unknown outcome stands. Otherwise the order is the network's advice, its response, the
+    processor's code, and the processor's advice.
+    """
     code = _response_or_code(response, processor)
-    # No advice to try later can say that money has not moved.
+    # Advice to try later cannot override an unknown outcome: money may have moved.
     if code and (code.bucket in SOFT or code.bucket is Bucket.OUTCOME_UNKNOWN):
         return code
     if advice:
@@ -100,10 +120,12 @@ def _by_rank(
         undecided or (code and code.vague and code.bucket is Bucket.NEEDS_ADVICE)
     ):
         return processor_advice
-    return code or _Signal(Bucket.UNRECOGNISED, "")
+    return code or _FieldSignal(Bucket.UNRECOGNISED, "")
 
 
-def _response_or_code(response: _Signal | None, processor: _Signal | None) -> _Signal | None:
+def _response_or_code(
+    response: _FieldSignal | None, processor: _FieldSignal | None
+) -> _FieldSignal | None:
     if response is None or processor is None:
         return response or processor
     if not response.vague or processor.bucket is Bucket.NEEDS_ADVICE:
@@ -116,20 +138,20 @@ def _response_or_code(response: _Signal | None, processor: _Signal | None) -> _S
     return max(response, processor, key=lambda signal: BUCKET_INDEX[signal.bucket])
 
 
-def _bank_debit_without_return(processor: _Signal | None) -> _Signal:
-    """A rail allows only its lack-of-funds returns, and charges that were never presented."""
+def _bank_debit_without_return(processor: _FieldSignal | None) -> _FieldSignal:
+    """A debit may be retried only for lack of funds, or if it was never presented."""
     if processor is None:
-        return _Signal(Bucket.UNRECOGNISED, "")
+        return _FieldSignal(Bucket.UNRECOGNISED, "")
     if processor.bucket in SOFT and processor.bucket is not Bucket.FUNDS and not processor.unsent:
         return processor._replace(bucket=Bucket.UNRECOGNISED)
     return processor
 
 
-def _response(codes: DeclineCodes, vocabularies: Mapping[str, Vocabulary]) -> _Signal | None:
+def _response(codes: DeclineCodes, vocabularies: Mapping[str, Vocabulary]) -> _FieldSignal | None:
     code = plain_code(codes.response_code)
     if codes.method in BANK_DEBITS:
         return _return_code(code, plain_code(codes.decline_code), vocabularies[codes.method])
-    # No network has one-digit codes, and a "4" may have been "04" before a spreadsheet saw it.
+    # No network has one-digit codes. A "4" may be an "04" that a spreadsheet shortened.
     if code is None or len(code) < 2 or codes.method != "card":
         return None
     own = _network_vocabulary(codes, vocabularies)
@@ -139,7 +161,7 @@ def _response(codes: DeclineCodes, vocabularies: Mapping[str, Vocabulary]) -> _S
     if bucket is None:
         return None
     forbidden = code in vocabulary.never_retry
-    return _Signal(
+    return _FieldSignal(
         bucket,
         "response_code",
         final=forbidden or bucket is Bucket.AUTHENTICATION,
@@ -149,28 +171,32 @@ def _response(codes: DeclineCodes, vocabularies: Mapping[str, Vocabulary]) -> _S
     )
 
 
-def _return_code(code: str | None, decline_code: str | None, rail: Vocabulary) -> _Signal | None:
+def _return_code(
+    code: str | None, decline_code: str | None, rail: Vocabulary
+) -> _FieldSignal | None:
     if code is not None:
         bucket, field = rail.bucket(code) or rail.unlisted or Bucket.UNRECOGNISED, "response_code"
-    # Adyen's numeric refusal codes would pass for Bacs's one-character returns.
+    # Adyen's short numeric refusal codes could be mistaken for Bacs return codes.
     elif decline_code and len(decline_code) > 2 and (listed := rail.bucket(decline_code)):
         bucket, field = listed, "decline_code"
     else:
         return None
-    return _Signal(bucket, field, binding=bucket not in SOFT)
+    return _FieldSignal(bucket, field, binding=bucket not in SOFT)
 
 
-def _processor_code(codes: DeclineCodes, vocabularies: Mapping[str, Vocabulary]) -> _Signal | None:
+def _processor_code(
+    codes: DeclineCodes, vocabularies: Mapping[str, Vocabulary]
+) -> _FieldSignal | None:
     code = plain_code(codes.decline_code)
     vocabulary = _processor_vocabulary(codes.processor, code, vocabularies)
     bucket, entry = vocabulary.bucket(code), vocabulary.entry(code)
     if bucket is None or entry is None:
         return None
     blocked = entry in vocabulary.own_blocks
-    stands_for = plain_code(vocabulary.responses.get(entry))
-    forbidden = stands_for in _network_vocabulary(codes, vocabularies).never_retry
+    network_response = plain_code(vocabulary.responses.get(entry))
+    forbidden = network_response in _network_vocabulary(codes, vocabularies).never_retry
     stop_advice = entry in vocabulary.stops
-    return _Signal(
+    return _FieldSignal(
         Bucket.HARD if forbidden else bucket,
         "decline_code",
         final=(blocked and bucket not in SOFT) or stop_advice or bucket is Bucket.AUTHENTICATION,
@@ -188,23 +214,25 @@ def _network_vocabulary(codes: DeclineCodes, vocabularies: Mapping[str, Vocabula
 def _processor_vocabulary(
     processor: str | None, code: str | None, vocabularies: Mapping[str, Vocabulary]
 ) -> Vocabulary:
-    """Recoup's own errors hold for any processor that does not use the same word."""
-    own, theirs = vocabularies[_OWN_WORDS], vocabularies.get(processor or "")
+    """The processor's codes. Recoup's own apply to unknown processors and unlisted errors."""
+    own, of_processor = vocabularies[_RECOUP_VOCABULARY], vocabularies.get(processor or "")
     is_error = own.bucket(code) in (*_NOT_SENT, Bucket.MERCHANT_FIX)
-    if theirs is None or (theirs.bucket(code) is None and is_error):
+    if of_processor is None or (of_processor.bucket(code) is None and is_error):
         return own
-    return theirs
+    return of_processor
 
 
-def _network_advice(codes: DeclineCodes, vocabularies: Mapping[str, Vocabulary]) -> _Signal | None:
-    """Mastercard's advice. On another network, only its stops and waits are heeded."""
+def _network_advice(
+    codes: DeclineCodes, vocabularies: Mapping[str, Vocabulary]
+) -> _FieldSignal | None:
+    """Mastercard's advice code. On other networks, only its stops and waits apply."""
     code, vocabulary = plain_code(codes.advice_code), vocabularies["mastercard_advice"]
     if code and len(code) == 1:
         code = f"0{code}"
     bucket = vocabulary.bucket(code)
     if code is None or bucket is None:
         return None
-    return _Signal(
+    return _FieldSignal(
         bucket,
         "advice_code",
         final=bucket not in SOFT,
@@ -215,13 +243,13 @@ def _network_advice(codes: DeclineCodes, vocabularies: Mapping[str, Vocabulary])
 
 def _processor_advice(
     codes: DeclineCodes, vocabularies: Mapping[str, Vocabulary]
-) -> _Signal | None:
+) -> _FieldSignal | None:
     code = plain_code(codes.advice_code)
-    # Stripe's advice is in words that cannot be mistaken, whoever passes them on.
+    # Stripe's advice codes are unambiguous words, so they are recognised from any processor.
     for name in (f"{codes.processor}_advice", "stripe_advice"):
         if bucket := vocabularies.get(name, _NO_CODES).bucket(code):
-            return _Signal(bucket, "advice_code", final=bucket not in SOFT)
+            return _FieldSignal(bucket, "advice_code", final=bucket not in SOFT)
     vocabulary = vocabularies.get(codes.processor or "", _NO_CODES)
     if code in vocabulary.own_blocks and not code.isdigit() and (bucket := vocabulary.bucket(code)):
-        return _Signal(bucket, "advice_code", final=bucket not in SOFT)
+        return _FieldSignal(bucket, "advice_code", final=bucket not in SOFT)
     return None

@@ -1,4 +1,4 @@
-"""The gate: for each case, a refusal or a permit that holds the allowed times."""
+"""The policy gate. For each payment it returns a refusal, or a permit with the allowed times."""
 
 import logging
 from collections.abc import Sequence
@@ -6,13 +6,13 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
+from recoup.domain.intervals import Intervals, contains, next_from, without
 from recoup.domain.records import Attempt, Event
 from recoup.domain.times import FOREVER, MINUTE, hours
 from recoup.policy_gate.counters import count_declines
 from recoup.policy_gate.daily_rules import daily_blocks
 from recoup.policy_gate.history import NONE, History, HistoryBuilder, Reservation
-from recoup.policy_gate.intervals import Intervals, contains, next_from, without
-from recoup.policy_gate.payment_state import PAYMENT_STATE, QUESTION_FIELDS, PaymentState
+from recoup.policy_gate.payment_state import PAYMENT_STATE, PaymentState
 from recoup.policy_gate.policy import Policy
 from recoup.policy_gate.policy_schema import EffectivePolicy
 from recoup.policy_gate.reasons import Reason
@@ -21,13 +21,13 @@ from recoup.policy_gate.state_builder import compute_states
 from recoup.policy_gate.vocabulary import BUCKETS, Bucket
 
 logger = logging.getLogger(__name__)
-_UNANSWERED = (0,) * (len(PaymentState._fields) - len(QUESTION_FIELDS))
 
 
 class GateInput(NamedTuple):
-    """One question, and all that is known of its payment, payment method and customer.
+    """A payment to evaluate, with all that is known of it, its payment method and its customer.
 
-    `attempts` holds each attempt once. Times are microseconds.
+    `attempts` holds each attempt once, and times are in microseconds. `incomplete` means that the
+    history was too long to load in full.
     """
 
     payment_id: str
@@ -44,6 +44,8 @@ class GateInput(NamedTuple):
 
 
 class Refusal(NamedTuple):
+    """No retry is allowed: for now (`hold`), or unless new facts arrive (`stop`)."""
+
     action: Literal["stop", "hold"]
     reason: Reason
     rule_id: str
@@ -51,7 +53,7 @@ class Refusal(NamedTuple):
 
 
 class Permit(NamedTuple):
-    """Leave to retry. A timing gets this and nothing else, so it cannot choose a forbidden time."""
+    """Permission to retry at any time in `intervals`. Retry strategies choose from these only."""
 
     intervals: Intervals
     state: PaymentState
@@ -68,24 +70,25 @@ class Permit(NamedTuple):
 
     @property
     def bucket(self) -> Bucket | None:
-        """Of the last decline on this payment method; None if it is new or has been updated."""
+        """The last decline's bucket, or None if the payment method is new or has been updated."""
         return None if self.state.bucket == NONE else BUCKETS[self.state.bucket]
 
     @property
     def retries_left(self) -> int:
-        """This retry included, if every one fails softly."""
-        s, effective = self.state, self.effective
+        """How many retries remain, including this one, if each gets a soft decline."""
+        state, effective = self.state, self.effective
         left = min(
-            effective.schedule.max_retries - s.retries, effective.ceiling.max_attempts - s.attempts
+            effective.schedule.max_retries - state.retries,
+            effective.ceiling.max_attempts - state.attempts,
         )
-        return int(min(left, effective.rail_retries + 1 - s.presented) if effective.rail else left)
+        return int(
+            min(left, effective.rail_retries + 1 - state.presented) if effective.rail else left
+        )
 
     def gap_after(self, step: int) -> int:
-        """The least wait between planned retry `step` (0 is this one) and the next."""
-        gap, rail = (
-            int(gap_after(self.state.declines + step + 1, self.effective)),
-            self.effective.rail,
-        )
+        """The minimum wait between planned retry `step` (0 is this one) and the next."""
+        gap = int(gap_after(self.state.declines + step + 1, self.effective))
+        rail = self.effective.rail
         if rail is None:
             return gap
         settling = rail.wait_hours + 24 * rail.settles_in_days / 2
@@ -95,13 +98,16 @@ class Permit(NamedTuple):
         return contains(self.intervals, at)
 
     def nearest(self, at: int) -> int:
-        """`at` if it is allowed, else the next allowed time, else the last."""
+        """`at` if it is allowed. Otherwise the next allowed time or, failing that, the last."""
         later = next_from(self.intervals, at)
         return self.latest if later is None else later
 
 
 class GateResult(NamedTuple):
-    """`allowed` is every time that the rules leave, whatever was proposed."""
+    """The gate's ruling and its inputs.
+
+    `allowed` holds every allowed time, even if one was proposed.
+    """
 
     ruling: Permit | Refusal
     allowed: Intervals
@@ -112,60 +118,67 @@ class GateResult(NamedTuple):
 
 
 def evaluate(gate_inputs: Sequence[GateInput], policy: Policy) -> list[GateResult]:
+    """Apply the policy's rules to each payment. A rule that raises an error refuses the retry."""
     if not gate_inputs:
         return []
-    recorder, questions, tokens = HistoryBuilder(policy), [], []
+    builder, initial_states, tokens = HistoryBuilder(policy), [], []
     for gate_input in gate_inputs:
-        recorder.begin()
-        questions.append(_record(gate_input, recorder))
-        tokens.append({number: token for token, number in recorder.tokens.items()})
-    history = recorder.history()
-    states = np.array(questions, PAYMENT_STATE)
-    states["seen"] = len(history.facts)
-    counted_before = compute_states(history, states)
-    kinds = zip(states["profile"].tolist(), states["bucket"].tolist(), gate_inputs, strict=True)
+        builder.begin()
+        initial_states.append(_add_input(gate_input, builder))
+        tokens.append({number: token for token, number in builder.tokens.items()})
+    history = builder.history()
+    states = np.array(initial_states, PAYMENT_STATE)
+    states["visible_facts"] = len(history.facts)
+    previous_counted = compute_states(history, states)
+    policy_keys = zip(
+        states["profile"].tolist(), states["bucket"].tolist(), gate_inputs, strict=True
+    )
     effective = [
-        history.effective(policy, p, bucket, policy.era(gate_input.now))
-        for p, bucket, gate_input in kinds
+        history.effective(policy, profile, bucket, policy.era(gate_input.now))
+        for profile, bucket, gate_input in policy_keys
     ]
-    count_declines(history.facts, counted_before, states, effective, np.arange(len(gate_inputs)))
+    count_declines(history.facts, previous_counted, states, effective, np.arange(len(gate_inputs)))
     results = []
-    for gate_input, row, own_effective, names in zip(
+    for gate_input, row, effective_policy, token_names in zip(
         gate_inputs, states.tolist(), effective, tokens, strict=True
     ):
-        s = PaymentState._make(row)
-        ruling, allowed = _rule_on(gate_input, s, own_effective, history)
-        token = names.get(s.token)
-        results.append(GateResult(ruling, allowed, s, own_effective, history, token))  # type: ignore[arg-type]
+        state = PaymentState._make(row)
+        ruling, allowed = _apply_rules(gate_input, state, effective_policy, history)
+        token = token_names.get(state.token)
+        results.append(GateResult(ruling, allowed, state, effective_policy, history, token))  # type: ignore[arg-type]
     return results
 
 
-def _record(gate_input: GateInput, recorder: HistoryBuilder) -> tuple[int, ...]:
-    recorder.add_attempts(gate_input.attempts)
-    recorder.add_events(gate_input.events)
-    recorder.add_reservations(gate_input.reservations)
-    # A payment with no attempts still needs a card to ask about: an empty one of its own.
-    tried = any(attempt.payment_id == gate_input.payment_id for attempt in gate_input.attempts)
-    token = gate_input.payment_method_id or (None if tried else "")
-    return (
-        gate_input.now,
-        FOREVER,
-        0,
-        recorder.payments[gate_input.payment_id],
-        NONE if token is None else recorder.tokens[token],
-        NONE,
-        NONE if gate_input.amount_due_minor is None else gate_input.amount_due_minor,
-        FOREVER if gate_input.dunning_ends_at is None else gate_input.dunning_ends_at,
-        gate_input.manual,
-        *_UNANSWERED,
+def _add_input(gate_input: GateInput, builder: HistoryBuilder) -> PaymentState:
+    """Add the input's records to the history, and return the state to be filled in."""
+    builder.add_attempts(gate_input.attempts)
+    builder.add_events(gate_input.events)
+    builder.add_reservations(gate_input.reservations)
+    # A state needs a card, so a payment with no attempts gets a placeholder token.
+    has_attempts = any(
+        attempt.payment_id == gate_input.payment_id for attempt in gate_input.attempts
+    )
+    token = gate_input.payment_method_id or (None if has_attempts else "")
+    amount_due, dunning_ends_at = gate_input.amount_due_minor, gate_input.dunning_ends_at
+    return PaymentState(
+        now=gate_input.now,
+        known_by=FOREVER,
+        # Set once the whole batch has been added.
+        visible_facts=0,
+        payment=builder.payments[gate_input.payment_id],
+        token=NONE if token is None else builder.tokens[token],
+        profile=NONE,
+        amount_due=NONE if amount_due is None else amount_due,
+        dunning_ends_at=FOREVER if dunning_ends_at is None else dunning_ends_at,
+        manual=gate_input.manual,
     )
 
 
-def _rule_on(
-    gate_input: GateInput, s: PaymentState, effective: EffectivePolicy, history: History
+def _apply_rules(
+    gate_input: GateInput, state: PaymentState, effective: EffectivePolicy, history: History
 ) -> tuple[Permit | Refusal, Intervals]:
     try:
-        intervals, refusal = _allowed_times(s, effective, gate_input.proposed_at)
+        intervals, refusal = _allowed_times(state, effective, gate_input.proposed_at)
     except Exception:
         logger.exception("a rule failed, so the retry is refused")
         intervals, refusal = [], Refusal("hold", Reason.RULE_FAILED, "gate.rule_failed")
@@ -174,31 +187,34 @@ def _rule_on(
     if refusal is None:
         proposed = gate_input.proposed_at
         choices = _with_margin(intervals, effective) if proposed is None else [(proposed, proposed)]
-        return Permit(choices, s, effective, history), intervals
+        return Permit(choices, state, effective, history), intervals
     if refusal.action == "hold":
         refusal = refusal._replace(
-            ask_again_at=_when_to_ask(gate_input, refusal, s, effective, intervals)
+            ask_again_at=_ask_again_at(gate_input, refusal, state, effective, intervals)
         )
     return refusal, intervals
 
 
 def _allowed_times(
-    s: PaymentState, effective: EffectivePolicy, proposed: int | None
+    state: PaymentState, effective: EffectivePolicy, proposed: int | None
 ) -> tuple[Intervals, Refusal | None]:
-    """Take away what each rule bars, and name the rule that takes the last or proposed time."""
-    intervals, refusal = [(s.now, FOREVER - 1)], None
-    if proposed is not None and proposed < s.now:
+    """Subtract what each rule blocks.
+
+    The refusal names the rule that removes the last allowed time, or else the proposed one.
+    """
+    intervals, refusal = [(state.now, FOREVER - 1)], None
+    if proposed is not None and proposed < state.now:
         refusal = Refusal("hold", Reason.TIME_PASSED, "request.proposed_at")
     for rule in RULES:
-        start, end = rule.blocked(s, effective)
-        if end <= s.now or start >= intervals[-1][1]:
+        start, end = rule.blocked(state, effective)
+        if end <= state.now or start >= intervals[-1][1]:
             continue
         if not (intervals := without(intervals, [(start, end)])):
             return intervals, Refusal(rule.action, rule.reason, rule.name(effective))
         if proposed is not None and not refusal and start < proposed < end:
             refusal = Refusal("hold", rule.reason, rule.name(effective))
     for daily in daily_blocks(
-        effective, intervals[0][0], intervals[-1][1], s.manual, exact=proposed is None
+        effective, intervals[0][0], intervals[-1][1], state.manual, exact=proposed is None
     ):
         if not (intervals := without(intervals, daily.blocked)):
             return intervals, Refusal("stop", daily.reason, daily.rule_id)
@@ -208,19 +224,20 @@ def _allowed_times(
 
 
 def _with_margin(intervals: Intervals, effective: EffectivePolicy) -> Intervals:
+    """End each interval early, so that a retry can still be confirmed before its deadline."""
     margin = round(effective.schedule.margin_minutes * MINUTE)
     return [(low, max(low, (high - margin) // MINUTE * MINUTE)) for low, high in intervals]
 
 
-def _when_to_ask(
+def _ask_again_at(
     gate_input: GateInput,
     refusal: Refusal,
-    s: PaymentState,
+    state: PaymentState,
     effective: EffectivePolicy,
     intervals: Intervals,
 ) -> int:
     if intervals and gate_input.proposed_at is not None:
         return next_from(intervals, gate_input.proposed_at) or intervals[0][0]
     waits_for_provider = refusal.reason is Reason.PROVIDER_WILL_RETRY
-    since: int = max(s.now, s.provider_retry_at) if waits_for_provider else s.now
+    since: int = max(state.now, state.provider_retry_at) if waits_for_provider else state.now
     return since + hours(effective.execution.ask_again_hours)

@@ -9,10 +9,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from recoup.domain.records import Attempt, Event
+from recoup.domain.records import LATEST, Attempt, Event
 from recoup.domain.times import HOUR, to_micros
 from recoup.numeric.arrays import Array
-from recoup.numeric.jit import compiled, compiled_helper
+from recoup.numeric.components import connected_components
+from recoup.numeric.structured import Flag, Int8, Int32, Int64, dtype_of
 from recoup.policy_gate.declines import DeclineClassification
 from recoup.policy_gate.merging import profile_of
 from recoup.policy_gate.policy import Policy
@@ -21,11 +22,22 @@ from recoup.policy_gate.segments import PaymentProfile
 from recoup.policy_gate.vocabulary import BUCKET_INDEX, BUCKETS, Bucket
 
 NONE = -1
-_NO_PROFILE = PaymentProfile("card", None, None, None, "USD", None, None, False, None, None)
+_NO_PROFILE = PaymentProfile(
+    method="card",
+    network=None,
+    processor=None,
+    country=None,
+    currency="USD",
+    timezone=None,
+    billing_period_days=None,
+    mandate_forbids_retry=False,
+    funding=None,
+    issuer=None,
+)
 
 
 class FactKind(IntEnum):
-    """Facts of one instant are taken in this order, the one that allows least."""
+    """Facts with the same timestamp are applied in this order, which is the most cautious one."""
 
     UPDATED = 0
     SUCCEEDED = 1
@@ -39,51 +51,60 @@ class FactKind(IntEnum):
     RETRY_SCHEDULED = 9
 
 
-# Ids are numbers from 0, or NONE. `card` joins the tokens that share a fingerprint. `source` is the
-# row of the attempt or event that the fact came from. `known_at` is when an outcome became known,
-# or the time of a provider's own retry. `bucket` and what follows it repeat the fact's reading.
-FACT = np.dtype(
-    [
-        ("at", "i8"),
-        ("known_at", "i8"),
-        ("amount", "i8"),
-        ("kind", "i1"),
-        ("by_customer", "?"),
-        ("manual", "?"),
-        ("details_changed", "?"),
-        ("payment", "i4"),
-        ("token", "i4"),
-        ("new_token", "i4"),
-        ("card", "i4"),
-        ("customer", "i4"),
-        ("profile", "i4"),
-        ("classification", "i4"),
-        ("source", "i4"),
-        ("described", "?"),
-        ("bucket", "i1"),
-        ("binding", "?"),
-        ("wait_is_binding", "?"),
-        ("reached_network", "?"),
-        ("may_have_charged", "?"),
-        ("wait", "i8"),
-    ],
-    align=True,
-)
-READ_FIELDS = (
-    "bucket",
-    "binding",
-    "wait_is_binding",
-    "reached_network",
-    "may_have_charged",
-    "wait",
-)
+# Readers of a history select kinds by comparing them with PENDING and RESERVED.
+assert [kind.name for kind in FactKind if kind <= FactKind.RESERVED] == [
+    "UPDATED",
+    "SUCCEEDED",
+    "FAILED",
+    "PENDING",
+    "RESERVED",
+], "a new kind of event must come after RESERVED"
+
+
+class FactRow(NamedTuple):
+    """One row of `History.facts`. Ids are numbered from 0, and are NONE where they do not apply."""
+
+    at: Int64
+    # When the outcome became known. For RETRY_SCHEDULED, the time of the provider's retry.
+    known_at: Int64
+    kind: Int8
+    amount: Int64 = 0
+    by_customer: Flag = False
+    manual: Flag = False
+    details_changed: Flag = False
+    payment: Int32 = NONE
+    token: Int32 = NONE
+    new_token: Int32 = NONE
+    # Tokens that share a fingerprint are one card.
+    card: Int32 = NONE
+    customer: Int32 = NONE
+    profile: Int32 = NONE
+    classification: Int32 = NONE
+    # The index of the attempt or event that the fact was made from.
+    source: Int32 = NONE
+    # See `identifies_network`.
+    described: Flag = False
+    # The rest is copied from the decline's classification, for compiled code to read.
+    bucket: Int8 = NONE
+    binding: Flag = False
+    wait_is_binding: Flag = False
+    reached_network: Flag = True
+    may_have_charged: Flag = False
+    wait: Int64 = 0
+
+
+FACT = dtype_of(FactRow)
 STATUS_KINDS = {
     "succeeded": FactKind.SUCCEEDED,
     "failed": FactKind.FAILED,
     "pending": FactKind.PENDING,
 }
 
-_NO_DECLINE: tuple[int, ...] = (NONE, False, False, True, False, 0)
+# `fact_order` packs a time and a rank into one 64-bit sort key.
+_RANKS_PER_KIND, _RANKS = 16, 256
+assert len(BUCKETS) < _RANKS_PER_KIND and len(FactKind) * _RANKS_PER_KIND <= _RANKS
+assert (to_micros(LATEST) + 1) * _RANKS < 2**63
+
 _EVENT_KINDS = {
     "payment_method_updated": FactKind.UPDATED,
     "payment_paid": FactKind.PAID,
@@ -96,7 +117,7 @@ _EVENT_KINDS = {
 
 
 class Reservation(NamedTuple):
-    """Another payment's planned retry, which holds a place in its card's counters."""
+    """Another payment's planned retry, which counts towards its card's rolling limits."""
 
     payment_id: str
     payment_method_id: str
@@ -105,7 +126,11 @@ class Reservation(NamedTuple):
 
 @dataclass(frozen=True)
 class History:
-    """`facts` index `profiles` and `classifications`; `cards` gives each token's card."""
+    """Facts in time order, with the tables that they refer to.
+
+    `facts` is an array of FactRow. `cards` maps a token's number to its card's, and `payments` is
+    the number of payments.
+    """
 
     facts: Array
     profiles: Sequence[PaymentProfile]
@@ -114,21 +139,24 @@ class History:
     payments: int
 
     def effective(self, policy: Policy, profile: int, bucket: int, era: int) -> EffectivePolicy:
-        described = _NO_PROFILE if profile == NONE else self.profiles[profile]
-        return policy.effective(described, None if bucket == NONE else BUCKETS[bucket], era)
+        details = _NO_PROFILE if profile == NONE else self.profiles[profile]
+        return policy.effective(details, None if bucket == NONE else BUCKETS[bucket], era)
 
 
-def numbering(numbers: "count[int]") -> defaultdict[object, int]:
-    """Gives each new key the next number."""
+def _numbering(numbers: "count[int]") -> defaultdict[object, int]:
+    """A dictionary that gives each new key the next number."""
     return defaultdict(numbers.__next__)
 
 
 class HistoryBuilder:
-    """Builds one history from the records of many requests, which never see each other's."""
+    """Builds one history for a batch of requests.
+
+    Ids are numbered separately for each request, so no request is affected by another's records.
+    """
 
     def __init__(self, policy: Policy) -> None:
         self._policy = policy
-        self._rows: list[tuple[int, ...]] = []
+        self._rows: list[FactRow] = []
         self._links: list[tuple[int, int]] = []
         self._profiles: dict[PaymentProfile, int] = {}
         self._classifications: dict[DeclineClassification, int] = {}
@@ -138,9 +166,9 @@ class HistoryBuilder:
 
     def begin(self) -> None:
         """Start the next request."""
-        self.payments = numbering(self._payment_numbers)
-        self.tokens = numbering(self._token_numbers)
-        self._customers = numbering(self._customer_numbers)
+        self.payments = _numbering(self._payment_numbers)
+        self.tokens = _numbering(self._token_numbers)
+        self._customers = _numbering(self._customer_numbers)
 
     def add_attempts(self, attempts: Sequence[Attempt]) -> None:
         owners = {a.payment_id: a.customer_id for a in attempts if a.customer_id}
@@ -152,17 +180,15 @@ class HistoryBuilder:
 
     def add_reservations(self, reservations: Iterable[Reservation]) -> None:
         self._rows += [
-            _bare_row(FactKind.RESERVED, at, at, NONE, self.tokens[token], NONE, NONE)
+            FactRow(at=at, known_at=at, kind=FactKind.RESERVED, token=self.tokens[token])
             for _, token, at in reservations
         ]
 
     def history(self) -> History:
         links = np.array(self._links, np.int32).reshape(-1, 2)
-        facts, cards = (
-            np.array(self._rows, FACT),
-            connected_components(next(self._token_numbers), links),
-        )
-        facts = facts.take(order_of(facts["at"], ranks(facts)))
+        facts = np.array(self._rows, FACT)
+        cards = connected_components(next(self._token_numbers), links)
+        facts = facts.take(fact_order(facts["at"], tie_break_ranks(facts)))
         facts["card"] = np.where(facts["token"] == NONE, NONE, cards[facts["token"]])
         payments = next(self._payment_numbers)
         return History(facts, list(self._profiles), list(self._classifications), cards, payments)
@@ -172,109 +198,96 @@ class HistoryBuilder:
         token = self.tokens[attempt.payment_method_id]
         if attempt.fingerprint:
             self._links.append((token, self.tokens["fingerprint", attempt.fingerprint]))
-        classification_index, read = NONE, _NO_DECLINE
+        classification_index, decline_fields = NONE, {}
         if attempt.status == "failed":
             codes = (attempt.decline_code, attempt.response_code, attempt.advice_code)
             classification = self._policy.classification(profile, codes, self._policy.era(at))
             classification_index = self._classifications.setdefault(
                 classification, len(self._classifications)
             )
-            read = read_fields(classification)
+            decline_fields = classification_fields(classification)
         self._rows.append(
-            (
-                at,
-                max(at, to_micros(attempt.resolved_at)) if attempt.resolved_at else at,
-                attempt.amount_minor,
-                STATUS_KINDS[attempt.status],
-                attempt.initiator == "customer",
-                attempt.trigger == "manual",
-                attempt.details_changed,
-                self.payments[attempt.payment_id],
-                token,
-                NONE,
-                NONE,
-                self._customers[owner or token],
-                self._profiles.setdefault(profile, len(self._profiles)),
-                classification_index,
-                source,
-                is_described(profile),
-                *read,
+            FactRow(
+                at=at,
+                known_at=max(at, to_micros(attempt.resolved_at)) if attempt.resolved_at else at,
+                kind=STATUS_KINDS[attempt.status],
+                amount=attempt.amount_minor,
+                by_customer=attempt.initiator == "customer",
+                manual=attempt.trigger == "manual",
+                details_changed=attempt.details_changed,
+                payment=self.payments[attempt.payment_id],
+                token=token,
+                customer=self._customers[owner or token],
+                profile=self._profiles.setdefault(profile, len(self._profiles)),
+                classification=classification_index,
+                source=source,
+                described=identifies_network(profile),
+                **decline_fields,
             )
         )
 
 
-def read_fields(classification: DeclineClassification | None) -> tuple[int, ...]:
-    """The values of READ_FIELDS."""
-    if classification is None:
-        return _NO_DECLINE
-    wait = round(classification.wait_hours * HOUR)
-    flags = classification.binding, classification.wait_is_binding, classification.reached_network
-    return BUCKET_INDEX[classification.bucket], *flags, classification.may_have_charged, wait
+def classification_fields(classification: DeclineClassification) -> dict[str, int]:
+    """The fields of a FactRow that are copied from a decline's classification."""
+    return {
+        "bucket": BUCKET_INDEX[classification.bucket],
+        "binding": classification.binding,
+        "wait_is_binding": classification.wait_is_binding,
+        "reached_network": classification.reached_network,
+        "may_have_charged": classification.may_have_charged,
+        "wait": round(classification.wait_hours * HOUR),
+    }
 
 
-def is_described(profile: PaymentProfile) -> bool:
-    """A sparse report must not take a card out from under its network's rules."""
+def identifies_network(profile: PaymentProfile) -> bool:
+    """Whether the profile says which network or rail applies.
+
+    A profile that does not must never replace one that does, or the card would escape its network's
+    limits.
+    """
     return profile.network is not None or profile.method != "card"
 
 
 def event_rows(
     events: Sequence[Event], payments: dict[object, int], tokens: dict[object, int]
-) -> list[tuple[int, ...]]:
-    """Facts for the events that rules read. Returns and resolutions change their attempt."""
+) -> list[FactRow]:
+    """Rows for the events that rules use.
+
+    Returns and resolutions have none, because they are merged into their attempts.
+    """
     rows = []
     for source, event in enumerate(events):
         kind = _EVENT_KINDS.get(event.type)
         if kind is None or (kind is FactKind.UPDATED and not event.verified):
             continue
         at = to_micros(event.occurred_at)
-        due = to_micros(event.retry_at) if event.retry_at else at
         if kind is FactKind.UPDATED:
-            token = tokens[event.payment_method_id]
-            new = tokens[event.new_payment_method_id or event.payment_method_id]
-            rows.append(_bare_row(kind, at, at, NONE, token, new, source))
+            row = FactRow(
+                at=at,
+                known_at=at,
+                kind=kind,
+                token=tokens[event.payment_method_id],
+                new_token=tokens[event.new_payment_method_id or event.payment_method_id],
+                source=source,
+            )
         else:
-            rows.append(_bare_row(kind, at, due, payments[event.payment_id], NONE, NONE, source))
+            row = FactRow(
+                at=at,
+                known_at=to_micros(event.retry_at) if event.retry_at else at,
+                kind=kind,
+                payment=payments[event.payment_id],
+                source=source,
+                bucket=BUCKET_INDEX[Bucket.HARD] if kind is FactKind.DISPUTED else NONE,
+            )
+        rows.append(row)
     return rows
 
 
-def _bare_row(
-    kind: FactKind, at: int, known_at: int, payment: int, token: int, new_token: int, source: int
-) -> tuple[int, ...]:
-    bucket = BUCKET_INDEX[Bucket.HARD] if kind is FactKind.DISPUTED else NONE
-    ids = (payment, token, new_token, NONE, NONE, NONE, NONE, source)
-    return (at, known_at, 0, kind, False, False, False, *ids, False, bucket, *_NO_DECLINE[1:])
+def tie_break_ranks(facts: Array) -> Array:
+    """Ranks that order facts with the same timestamp. The stricter fact ranks higher."""
+    return facts["kind"].astype(np.int16) * _RANKS_PER_KIND + facts["bucket"] + 1  # type: ignore[no-any-return]
 
 
-def ranks(facts: Array) -> Array:
-    """Below 256, and higher for the stricter of two facts."""
-    return facts["kind"].astype(np.int16) * 16 + facts["bucket"] + 1  # type: ignore[no-any-return]
-
-
-def order_of(times: Array, ranked: Array) -> Array:
-    """By time, with the strictest of an instant last."""
-    return np.argsort(times * 256 + ranked, kind="stable")
-
-
-def connected_components(tokens: int, links: Array) -> Array:
-    """For each number below `tokens`, the lowest that a chain of linked pairs reaches."""
-    lowest = np.arange(tokens, dtype=np.int32)
-    if len(links):
-        _join(lowest, links)
-    return lowest
-
-
-@compiled
-def _join(lowest: Array, links: Array) -> None:
-    for link in range(len(links)):
-        one, other = _root(lowest, links[link, 0]), _root(lowest, links[link, 1])
-        lowest[max(one, other)] = min(one, other)
-    for token in range(len(lowest)):
-        lowest[token] = lowest[lowest[token]]
-
-
-@compiled_helper
-def _root(lowest: Array, token: int) -> int:
-    while lowest[token] != token:
-        lowest[token] = lowest[lowest[token]]
-        token = lowest[token]
-    return token
+def fact_order(times: Array, ranks: Array) -> Array:
+    """The indices that sort facts by time, and then by `tie_break_ranks`."""
+    return np.argsort(times * _RANKS + ranks, kind="stable")

@@ -1,4 +1,4 @@
-"""The history of a whole log, built a column at a time."""
+"""Builds the history of a whole log, a column at a time."""
 
 from collections.abc import Iterator, Sequence
 from itertools import count
@@ -16,28 +16,30 @@ from recoup.domain.log import (
 )
 from recoup.domain.records import DECLINE_CODES
 from recoup.numeric.arrays import Array
+from recoup.numeric.components import connected_components
 from recoup.numeric.grouping import group_rows
 from recoup.numeric.jit import compiled
+from recoup.numeric.structured import as_record
 from recoup.policy_gate.declines import DeclineClassification
 from recoup.policy_gate.history import (
     FACT,
     NONE,
-    READ_FIELDS,
     STATUS_KINDS,
     FactKind,
+    FactRow,
     History,
-    connected_components,
+    classification_fields,
     event_rows,
-    is_described,
-    order_of,
-    ranks,
-    read_fields,
+    fact_order,
+    identifies_network,
+    tie_break_ranks,
 )
 from recoup.policy_gate.policy import Policy
 from recoup.policy_gate.segments import PaymentProfile, policy_equivalents
 
-# Attempts that agree on these differ only in their ids, times and amounts.
-_OF_A_KIND = [
+# Attempts that agree on these columns differ only in their ids, times and amounts. They share one
+# template fact, so Python classifies each combination once.
+_TEMPLATE_COLUMNS = [
     "status",
     "initiator",
     "trigger",
@@ -48,26 +50,29 @@ _OF_A_KIND = [
 
 
 def history_of(log: Log, policy: Policy) -> History:
-    """Payments and tokens are numbered by their category, and `source` is the row in the log."""
+    """The log as a history. Payments and tokens are numbered by their pandas category codes."""
     frame, events = log.attempts, log.events
-    payment_numbers, payments = _numbers(frame["payment_id"], {e.payment_id for e in events})
+    payment_numbers, payments = _id_numbers(frame["payment_id"], {e.payment_id for e in events})
     named = {t for e in events for t in (e.payment_method_id, e.new_payment_method_id)}
-    token_numbers, tokens = _numbers(frame["payment_method_id"], named)
-    news = np.array(event_rows(events, payment_numbers, token_numbers), FACT)
-    own, cards = _own_fields(frame), _cards(frame, tokens)
-    eras = np.searchsorted(policy.era_starts, own.at, "right")
-    which, examples = group_rows([eras, *(codes_of(frame[name]) for name in _OF_A_KIND)])
-    kinds, profiles, classifications = _kinds(
-        frame[_OF_A_KIND].take(examples), eras[examples], policy
+    token_numbers, tokens = _id_numbers(frame["payment_method_id"], named)
+    event_facts = np.array(event_rows(events, payment_numbers, token_numbers), FACT)
+    columns, cards = _attempt_columns(frame), _cards(frame, tokens)
+    eras = np.searchsorted(policy.era_starts, columns.at, "right")
+    groups, examples = group_rows([eras, *(codes_of(frame[name]) for name in _TEMPLATE_COLUMNS)])
+    templates, profiles, classifications = _templates(
+        frame[_TEMPLATE_COLUMNS].take(examples), eras[examples], policy
     )
-    order = order_of(np.append(own.at, news["at"]), np.append(ranks(kinds)[which], ranks(news)))
+    order = fact_order(
+        np.append(columns.at, event_facts["at"]),
+        np.append(tie_break_ranks(templates)[groups], tie_break_ranks(event_facts)),
+    )
     facts = np.empty(len(order), FACT)
-    _lay_out(facts, order, kinds, which, own, news, cards)
+    _fill_facts(facts, order, templates, groups, columns, event_facts, cards)
     return History(facts, profiles, classifications, cards, payments)
 
 
-class _Own(NamedTuple):
-    """Columns of what differs from one attempt to the next."""
+class _AttemptColumns(NamedTuple):
+    """The fields that attempts with the same template do not share."""
 
     at: Array
     resolved_at: Array
@@ -78,24 +83,36 @@ class _Own(NamedTuple):
 
 
 @compiled
-def _lay_out(
-    facts: Array, order: Array, kinds: Array, which: Array, own: _Own, news: Array, cards: Array
+def _fill_facts(
+    facts: Array,
+    order: Array,
+    templates: Array,
+    groups: Array,
+    columns: _AttemptColumns,
+    event_facts: Array,
+    cards: Array,
 ) -> None:
     for index in range(len(facts)):
         row, fact = order[index], facts[index]
-        if row >= len(which):
-            facts[index] = news[row - len(which)]
+        if row >= len(groups):
+            facts[index] = event_facts[row - len(groups)]
         else:
-            facts[index] = kinds[which[row]]
-            fact["at"], fact["known_at"] = own.at[row], max(own.at[row], own.resolved_at[row])
-            fact["payment"], fact["token"] = own.payment[row], own.token[row]
-            fact["amount"], fact["customer"] = own.amount[row], own.customer[row]
+            facts[index] = templates[groups[row]]
+            fact["at"], fact["known_at"] = (
+                columns.at[row],
+                max(columns.at[row], columns.resolved_at[row]),
+            )
+            fact["payment"], fact["token"] = columns.payment[row], columns.token[row]
+            fact["amount"], fact["customer"] = columns.amount[row], columns.customer[row]
             fact["source"] = row
         fact["card"] = NONE if fact["token"] == NONE else cards[fact["token"]]
 
 
-def _numbers(column: "pd.Series[Any]", wanted: set[str | None]) -> tuple[dict[object, int], int]:
-    """The numbers of the `wanted` ids, and how many ids there are with those the log lacks."""
+def _id_numbers(column: "pd.Series[Any]", wanted: set[str | None]) -> tuple[dict[object, int], int]:
+    """The numbers of the `wanted` ids, and the total number of ids.
+
+    An id that is not in the column gets a new number.
+    """
     known, names = column.cat.categories, sorted(name for name in wanted if name)
     # Looking each name up would first index every id in the log.
     indices = np.flatnonzero(known.isin(names)).tolist() if names else []
@@ -104,20 +121,20 @@ def _numbers(column: "pd.Series[Any]", wanted: set[str | None]) -> tuple[dict[ob
     return {name: found[name] if name in found else next(unused) for name in names}, next(unused)
 
 
-def _own_fields(frame: pd.DataFrame) -> _Own:
-    """A payment's customer holds for all its attempts; with none, the token stands in."""
+def _attempt_columns(frame: pd.DataFrame) -> _AttemptColumns:
+    """A customer id applies to all of its payment's attempts. Without one, the token is used."""
     payment, token, named = (
         codes_of(frame[name]).astype(np.int32)
         for name in ("payment_id", "payment_method_id", "customer_id")
     )
     owner = np.full(len(frame["payment_id"].cat.categories), NONE, np.int32)
     owner[payment[named != NONE]] = named[named != NONE]
-    customer, stand_in = owner[payment], token + len(frame["customer_id"].cat.categories)
-    np.copyto(customer, stand_in, where=customer == NONE)
-    # Copies, so that the loop is compiled once, whether or not pandas lets a column be written to.
+    customer, fallback = owner[payment], token + len(frame["customer_id"].cat.categories)
+    np.copyto(customer, fallback, where=customer == NONE)
+    # Numba would compile the loop again for a read-only array, which pandas may return.
     at, resolved_at = (column_micros(frame[name]).copy() for name in TIME_COLUMNS)
     amount = frame["amount_minor"].to_numpy(copy=True)
-    return _Own(at, resolved_at, amount, payment, token, customer)
+    return _AttemptColumns(at, resolved_at, amount, payment, token, customer)
 
 
 def _cards(frame: pd.DataFrame, tokens: int) -> Array:
@@ -127,46 +144,46 @@ def _cards(frame: pd.DataFrame, tokens: int) -> Array:
     return connected_components(tokens + len(frame["fingerprint"].cat.categories), links)[:tokens]
 
 
-def _kinds(
+def _templates(
     examples: pd.DataFrame, eras: Array, policy: Policy
 ) -> tuple[Array, list[PaymentProfile], list[DeclineClassification]]:
-    """For each example, a fact with all that the attempts like it share."""
-    kinds = np.zeros(len(examples), FACT)
-    kinds["kind"] = [STATUS_KINDS[status] for status in plain_values(examples["status"])]
-    kinds["by_customer"] = examples["initiator"] == "customer"
-    kinds["manual"] = examples["trigger"] == "manual"
-    kinds["details_changed"], kinds["new_token"] = examples["details_changed"], NONE
-    kinds["profile"], first = group_rows(
+    """A template fact for each example, with the profiles and classifications that they index."""
+    templates = as_record(FactRow(at=0, known_at=0, kind=NONE)).repeat(len(examples))
+    templates["kind"] = [STATUS_KINDS[status] for status in plain_values(examples["status"])]
+    templates["by_customer"] = examples["initiator"] == "customer"
+    templates["manual"] = examples["trigger"] == "manual"
+    templates["details_changed"] = examples["details_changed"]
+    templates["profile"], first = group_rows(
         [codes_of(examples[name]) for name in PaymentProfile._fields]
     )
     profiles = list(map(PaymentProfile._make, _rows(examples, PaymentProfile._fields, first)))
-    kinds["described"] = np.array([is_described(p) for p in profiles], bool)[kinds["profile"]]
-    return kinds, profiles, _read_declines(kinds, examples, eras, profiles, policy)
+    templates["described"] = np.array([identifies_network(p) for p in profiles], bool)[
+        templates["profile"]
+    ]
+    return templates, profiles, _classify_declines(templates, examples, eras, profiles, policy)
 
 
-def _read_declines(
-    kinds: Array,
+def _classify_declines(
+    templates: Array,
     examples: pd.DataFrame,
     eras: Array,
     profiles: list[PaymentProfile],
     policy: Policy,
 ) -> list[DeclineClassification]:
-    failed = np.flatnonzero(kinds["kind"] == FactKind.FAILED)
-    profile, era = policy_equivalents(profiles)[kinds["profile"][failed]], eras[failed]
+    failed = np.flatnonzero(templates["kind"] == FactKind.FAILED)
+    profile, era = policy_equivalents(profiles)[templates["profile"][failed]], eras[failed]
     codes = [codes_of(examples[name])[failed] for name in DECLINE_CODES]
-    which, first = group_rows([profile, era, *codes])
-    said = _rows(examples, DECLINE_CODES, failed[first])
+    groups, first = group_rows([profile, era, *codes])
+    decline_codes = _rows(examples, DECLINE_CODES, failed[first])
     numbers: dict[DeclineClassification, int] = {}
-    shared = [
+    group_classifications = [
         numbers.setdefault(policy.classification(profiles[p], c, e), len(numbers))
-        for p, c, e in zip(profile[first].tolist(), said, era[first].tolist(), strict=True)
+        for p, c, e in zip(profile[first].tolist(), decline_codes, era[first].tolist(), strict=True)
     ]
-    kinds["classification"] = NONE
-    kinds["classification"][failed] = np.array(shared, np.int32)[which]
-    # NONE, being -1, takes the last row: that of an attempt with no decline.
-    table = zip(*(read_fields(one) for one in [*numbers, None]), strict=True)
-    for name, values in zip(READ_FIELDS, table, strict=True):
-        kinds[name] = np.array(values, FACT[name])[kinds["classification"]]
+    templates["classification"][failed] = np.array(group_classifications, np.int32)[groups]
+    fields = pd.DataFrame(map(classification_fields, numbers))
+    for name, values in fields.items():
+        templates[str(name)][failed] = values.to_numpy()[templates["classification"][failed]]
     return list(numbers)
 
 

@@ -1,4 +1,4 @@
-"""Joins the reports of each attempt into one record, whatever order they came in."""
+"""Merges all reports of an attempt into one record, whatever order they arrived in."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -11,19 +11,21 @@ from msgspec.structs import astuple, replace
 from recoup.domain.errors import ConflictError
 from recoup.domain.records import DECLINE_CODES, Attempt, Event
 from recoup.domain.times import to_micros
+from recoup.policy_gate.declines import Strictness
 from recoup.policy_gate.policy import Policy
 from recoup.policy_gate.segments import PaymentProfile
 from recoup.policy_gate.vocabulary import BUCKET_INDEX, Bucket
 
 IDENTITIES = ("attempt_id", "provider_reference", "decision_id")
 OUTCOME_EVENTS = ("payment_returned", "attempt_resolved")
-# Another value of any of these would make it another attempt.
+# Reports that differ in any of these cannot be of the same attempt.
 IMMUTABLE_FIELDS = ("payment_id", "amount_minor", "currency", "payment_method_id")
 
 _codes_of = attrgetter(*DECLINE_CODES)
-_PROGRESS = {"pending": 0, "failed": 1, "succeeded": 2}
-# A report that leaves a field out says nothing of it, so any other value outranks these.
-_UNSAID: dict[str, object] = {
+_profile_fields_of = attrgetter(*PaymentProfile._fields)
+_STATUS_PRECEDENCE = {"pending": 0, "failed": 1, "succeeded": 2}
+# A report that omits a field gets one of these values, so any other value takes precedence.
+_DEFAULTS: dict[str, object] = {
     "method": "card",
     "trigger": "scheduled",
     "initiator": "customer",
@@ -35,25 +37,25 @@ _UNSAID: dict[str, object] = {
 def merge_reports(
     reports: Sequence[Attempt], events: Sequence[Event], policy: Policy
 ) -> list[Attempt]:
-    """One record an attempt, with returns and people's resolutions applied."""
+    """One record for each attempt, with bank returns and manual resolutions applied."""
     outcomes: dict[str | None, list[Event]] = defaultdict(list)
     for event in sorted(events, key=lambda event: (event.occurred_at, event.event_id)):
         if event.type in OUTCOME_EVENTS:
             outcomes[event.payment_id].append(event)
     if not outcomes and _all_distinct(reports):
         return list(reports)
-    joined = []
+    merged_attempts = []
     for group in group_by_attempt(reports):
         attempt = merge(group, policy)
         for event in outcomes.get(attempt.payment_id, ()):
             if any(name == event.attempt_id for one in group for _, name in identities(one)):
-                attempt = _after(attempt, event, policy)
-        joined.append(attempt)
-    return joined
+                attempt = _apply_outcome_event(attempt, event, policy)
+        merged_attempts.append(attempt)
+    return merged_attempts
 
 
 def distinct_events(events: Iterable[Event]) -> list[Event]:
-    """An event that is sent again with a later time must not lift a block a second time."""
+    """The earliest copy of each event. A copy that is resent later must not lift a block again."""
     latest_first = sorted(events, key=lambda e: (e.occurred_at, e.event_id), reverse=True)
     return list(
         {
@@ -64,7 +66,7 @@ def distinct_events(events: Iterable[Event]) -> list[Event]:
 
 
 def group_by_attempt(reports: Iterable[Attempt]) -> list[list[Attempt]]:
-    """Reports that share any identity are of one attempt."""
+    """Group the reports that share any of their IDENTITIES, directly or through other reports."""
     group_of: dict[tuple[str, str], list[Attempt]] = {}
     for report in reports:
         touched = {id(g): g for key in identities(report) if (g := group_of.get(key))}
@@ -76,38 +78,32 @@ def group_by_attempt(reports: Iterable[Attempt]) -> list[list[Attempt]]:
 
 
 def merge(reports: Sequence[Attempt], policy: Policy) -> Attempt:
-    """Pending gives way to failed, both to succeeded, and the stricter code stays."""
+    """Merge one attempt's reports.
+
+    Succeeded overrides failed, which overrides pending. The stricter decline codes are kept.
+    """
     if len(reports) == 1:
         return reports[0]
     columns = zip(Attempt.__struct_fields__, *map(astuple, reports), strict=True)
-    disputed = [column[0] for column in columns if column[1:].count(column[1]) < len(reports)]
-    if not set(IMMUTABLE_FIELDS).isdisjoint(disputed):
+    differing = [column[0] for column in columns if column[1:].count(column[1]) < len(reports)]
+    if not set(IMMUTABLE_FIELDS).isdisjoint(differing):
         refuse_conflict(reports)
-    status = max((report.status for report in reports), key=_PROGRESS.__getitem__)
+    status = max((report.status for report in reports), key=_STATUS_PRECEDENCE.__getitem__)
     final = [report for report in reports if report.status == status]
-    # The id that Recoup gave an attempt outlives the provider's.
+    # The id that Recoup gave the attempt is preferred to the provider's.
     ours = [report for report in reports if report.decision_id] or reports
-    first_said = min(ours, key=lambda report: (_PROGRESS[report.status], report.attempt_id))
-    fields = {name: _said(name, final, reports) for name in disputed if name not in DECLINE_CODES}
-    merged = replace(final[0], **fields | {"attempt_id": first_said.attempt_id})
+    earliest = min(ours, key=lambda report: (_STATUS_PRECEDENCE[report.status], report.attempt_id))
+    fields = {
+        name: _merged_value(name, final, reports) for name in differing if name not in DECLINE_CODES
+    }
+    merged = replace(final[0], **fields | {"attempt_id": earliest.attempt_id})
     if len({_codes_of(report) for report in final}) == 1:
         return merged
     return replace(merged, **_strictest_codes(merged, final, policy))
 
 
 def profile_of(attempt: Attempt) -> PaymentProfile:
-    return PaymentProfile(
-        attempt.method,
-        attempt.network,
-        attempt.processor,
-        attempt.country,
-        attempt.currency,
-        attempt.timezone,
-        attempt.billing_period_days,
-        attempt.mandate_forbids_retry,
-        attempt.funding,
-        attempt.issuer,
-    )
+    return PaymentProfile._make(_profile_fields_of(attempt))
 
 
 def _all_distinct(reports: Sequence[Attempt]) -> bool:
@@ -122,20 +118,21 @@ def identities(report: Attempt) -> list[tuple[str, str]]:
 
 
 def refuse_conflict(reports: Sequence[Attempt]) -> None:
+    """Raise ConflictError if the reports disagree on one of the IMMUTABLE_FIELDS."""
     for name in IMMUTABLE_FIELDS:
         if len({getattr(report, name) for report in reports}) > 1:
             attempt_id = min(report.attempt_id for report in reports)
             raise ConflictError(f"attempt {attempt_id} was reported with another `{name}`")
 
 
-def _said(name: str, final: Sequence[Attempt], reports: Sequence[Attempt]) -> Any:
-    """The value from the reports that know the outcome, else from any."""
-    unsaid = _UNSAID.get(name)
+def _merged_value(name: str, final: Sequence[Attempt], reports: Sequence[Attempt]) -> Any:
+    """A field's value from the reports with the final status or, failing that, from any report."""
+    default = _DEFAULTS.get(name)
     for source in (final, reports):
-        values = {getattr(report, name) for report in source} - {unsaid}
+        values = {getattr(report, name) for report in source} - {default}
         if values:
             return max(values)
-    return unsaid
+    return default
 
 
 def _strictest_codes(
@@ -143,7 +140,7 @@ def _strictest_codes(
 ) -> dict[str, str | None]:
     profile, era = profile_of(merged), policy.era(to_micros(merged.attempted_at))
 
-    def strictness(codes: tuple[str | None, ...]) -> tuple[int, bool, float]:
+    def strictness(codes: tuple[str | None, ...]) -> Strictness:
         return policy.classification(profile, codes, era).strictness
 
     choices: list[list[str | None]] = []
@@ -152,27 +149,29 @@ def _strictest_codes(
             code: strictness(tuple(code if k == index else None for k in range(len(DECLINE_CODES))))
             for code in sorted({getattr(report, name) for report in reports} - {None})
         }
-        # A few are plenty, and keep the combinations of many reports bounded.
+        # Keeping only the strictest few bounds the number of combinations.
         choices.append(sorted(alone, key=alone.__getitem__, reverse=True)[:4] or [None])
-    # Joined, one report's soft code could outrank another's refusal, which must stay.
-    told = sorted({_codes_of(report) for report in reports}, key=repr)
+    # In a combination, one report's soft code could override another's refusal. So each refusal is
+    # also a candidate just as it was reported.
+    reported = sorted({_codes_of(report) for report in reports}, key=repr)
     refusals = [
         codes
-        for codes in told
-        if strictness(codes)[0] > BUCKET_INDEX[Bucket.UNRECOGNISED] and not _outdone(codes, told)
+        for codes in reported
+        if strictness(codes).rank > BUCKET_INDEX[Bucket.UNRECOGNISED]
+        and not _is_subsumed(codes, reported)
     ]
     return dict(
         zip(DECLINE_CODES, max([*product(*choices), *refusals], key=strictness), strict=True)
     )
 
 
-def _outdone(codes: tuple[str | None, ...], told: Sequence[tuple[str | None, ...]]) -> bool:
-    """Whether another report says all that this one does, and more."""
-    others = (other for other in told if other != codes)
+def _is_subsumed(codes: tuple[str | None, ...], reported: Sequence[tuple[str | None, ...]]) -> bool:
+    """Whether another report has all of these codes, and more."""
+    others = (other for other in reported if other != codes)
     return any(all(a in (None, b) for a, b in zip(codes, other, strict=True)) for other in others)
 
 
-def _after(attempt: Attempt, event: Event, policy: Policy) -> Attempt:
+def _apply_outcome_event(attempt: Attempt, event: Event, policy: Policy) -> Attempt:
     if event.type == "payment_returned":
         returned = replace(
             attempt,
@@ -183,7 +182,7 @@ def _after(attempt: Attempt, event: Event, policy: Policy) -> Attempt:
         return merge([attempt, returned], policy) if attempt.status == "failed" else returned
     if not is_unresolved(attempt, policy):
         return attempt
-    # Someone has checked with the provider. With no response, no charge was made at all.
+    # Someone has checked with the provider. A failure with no response code was never sent.
     unsent = event.status == "failed" and not event.response_code
     return replace(
         attempt,

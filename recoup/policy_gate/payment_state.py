@@ -1,74 +1,76 @@
-"""Where a payment and its card stand at a moment: all that the rules need from a history."""
+"""The state of a payment and its card at one moment: all that the rules need from a history."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypeAlias
 
-import numpy as np
+from recoup.numeric.structured import Flag, Int32, Int64, dtype_of
+
+# Microseconds since 1970, or NEVER or FOREVER.
+Micros: TypeAlias = Int64
+MinorUnits: TypeAlias = Int64
+# An index into `History.facts`, or NONE.
+FactIndex: TypeAlias = Int32
 
 
 class PaymentState(NamedTuple):
-    """Each field is one number for a request, or a column of them for a log.
+    """Each field is one number when a request is decided, and a column when a log is replayed.
 
-    "Card" stands for any payment method. Places index the history's facts, and may be NONE.
+    "Card" stands for any payment method. The caller sets the fields that have no default;
+    `compute_states` and `count_declines` fill in the others, which must start at zero.
     """
 
-    # The question. It sees the first `seen` facts, and the outcomes that were known by `known_by`.
-    now: Any
-    known_by: Any
-    seen: Any
-    payment: Any
-    token: Any
-    profile: Any
-    amount_due: Any
-    dunning_ends_at: Any
-    manual: Any
-    # The payment.
-    last: Any
-    last_at: Any
-    first_failed_at: Any
-    attempts: Any
-    retries: Any
-    declines: Any
-    communication_errors: Any
-    unresolved: Any
-    may_have_charged: Any
-    paid: Any
-    closed: Any
-    provider_retry_at: Any
-    since_provider_notice: Any
-    just_updated: Any
-    # The payment on this card. `decline` is the last one that no update has answered.
-    decline: Any
-    bucket: Any
-    binding: Any
-    succeeded_since: Any
-    presented: Any
-    first_presented_at: Any
-    last_presented_at: Any
-    last_known_at: Any
-    # The card, over all payments.
-    block: Any
-    block_is_binding: Any
-    wait_until: Any
-    binding_wait_until: Any
-    last_counted: Any
-    # The rolling counters: places used, and the open interval in which none is free.
-    used_24h: Any
-    full_24h_from: Any
-    full_24h_until: Any
-    used_30d: Any
-    full_30d_from: Any
-    full_30d_until: Any
+    now: Micros
+    # Only the first `visible_facts` facts count, and only outcomes known by `known_by`.
+    known_by: Micros
+    visible_facts: Int32
+    payment: Int32
+    # If any of these three is NONE, it is taken from the history.
+    token: Int32
+    profile: Int32
+    amount_due: MinorUnits
+    dunning_ends_at: Micros
+    manual: Flag
+
+    # The payment, over all its cards.
+    last: FactIndex = 0  # The latest attempt.
+    last_at: Micros = 0
+    first_failed_at: Micros = 0
+    attempts: Int32 = 0  # Merchant-initiated only.
+    retries: Int32 = 0  # Since the payment method was last updated.
+    declines: Int32 = 0
+    communication_errors: Int32 = 0
+    unresolved: Flag = False
+    may_have_charged: Flag = False
+    paid: Flag = False
+    closed: Flag = False
+    provider_retry_at: Micros = 0
+    # The latest scheduled attempt since the provider announced that retry.
+    attempted_after_notice_at: Micros = 0
+    just_updated: Flag = False
+
+    # The payment on this card.
+    decline: FactIndex = 0  # The latest decline since the card was last updated.
+    bucket: Int32 = 0
+    binding: Flag = False
+    succeeded_since: Flag = False  # Whether the card has been charged since that decline.
+    presented: Int32 = 0
+    first_presented_at: Micros = 0
+    last_presented_at: Micros = 0
+    last_known_at: Micros = 0
+
+    # The card, over all its payments.
+    block: FactIndex = 0  # The hard decline or dispute that blocks the card.
+    block_is_binding: Flag = False
+    wait_until: Micros = 0
+    binding_wait_until: Micros = 0
+    last_counted: FactIndex = 0  # The latest fact that counts towards the network's limits.
+
+    # Each rolling limit: how much is used, and the open interval in which it is full.
+    used_24h: Int32 = 0
+    full_24h_from: Micros = 0
+    full_24h_until: Micros = 0
+    used_30d: Int32 = 0
+    full_30d_from: Micros = 0
+    full_30d_until: Micros = 0
 
 
-_FLAGS = (
-    "manual unresolved may_have_charged paid closed just_updated binding succeeded_since "
-    "block_is_binding"
-)
-_WIDE = ("now", "known_by", "amount_due", "_at", "_until", "_from", "_notice")
-PAYMENT_STATE = np.dtype(
-    [
-        (name, "?" if name in _FLAGS.split() else "i8" if name.endswith(_WIDE) else "i4")
-        for name in PaymentState._fields
-    ]
-)
-QUESTION_FIELDS = PaymentState._fields[: PaymentState._fields.index("last")]
+PAYMENT_STATE = dtype_of(PaymentState)

@@ -1,4 +1,4 @@
-"""A whole policy, and the terms it gives each kind of payment on each date."""
+"""A loaded policy, which works out the settings for each kind of payment on each date."""
 
 import hashlib
 from bisect import bisect_right
@@ -23,11 +23,11 @@ from recoup.policy_gate.policy_schema import (
 from recoup.policy_gate.segments import PaymentProfile, RoutePair, Segment
 from recoup.policy_gate.vocabulary import Bucket
 
-SETTINGS = PolicyTables.__struct_fields__
+OVERRIDABLE_TABLES = PolicyTables.__struct_fields__
 
 
-class Header(PolicyTable, frozen=True, kw_only=True):
-    """The keys that hold for the whole policy."""
+class PolicyHeader(PolicyTable, frozen=True, kw_only=True):
+    """The keys that no segment can override."""
 
     version: Annotated[str, msgspec.Meta(min_length=1, max_length=100)]
     owner: str
@@ -39,24 +39,24 @@ class Header(PolicyTable, frozen=True, kw_only=True):
 
 
 class Policy:
-    """Built by `load_policy`. `document` is the defaults with the user's `text` laid over them."""
+    """A retry policy, as returned by `load_policy`.
+
+    `text` is the user's file, and `document` is the built-in policy with that file applied.
+    """
 
     def __init__(self, document: dict[str, Any], text: str = "") -> None:
         self.document, self.text = document, text
-        rest = {name: value for name, value in document.items() if name not in SETTINGS}
-        header = msgspec.convert(rest, Header)
+        rest = {name: value for name, value in document.items() if name not in OVERRIDABLE_TABLES}
+        header = msgspec.convert(rest, PolicyHeader)
         self.version, self.owner = header.version, header.owner
         self.effective_from, self.rollback = header.effective_from, header.rollback
-        self.usd_rates, self.segments, self.routes = (
-            header.usd_rates,
-            header.segments,
-            header.routes,
-        )
+        self.usd_rates = header.usd_rates
+        self.segments, self.routes = header.segments, header.routes
         self.settings = lru_cache(maxsize=None)(self._settings)
         self.effective = lru_cache(maxsize=65_536)(self._effective)
         self.classification = lru_cache(maxsize=65_536)(self._classification)
         self._shared_effective = lru_cache(maxsize=65_536)(self._new_effective)
-        self._classifications = lru_cache(maxsize=65_536)(self._new_classification)
+        self._shared_classification = lru_cache(maxsize=65_536)(self._new_classification)
         self.base = self.settings(())
         self._era_dates = self._dates_of_change()
         self.era_starts = [local_instant(day, time(), "UTC") for day in self._era_dates[1:]]
@@ -66,16 +66,19 @@ class Policy:
 
     @cached_property
     def digest(self) -> str:
-        """Changes with any term, whether or not the version does."""
+        """A hash that changes with any setting, even if the version does not."""
         canonical = msgspec.json.encode(self.document, order="sorted")
         return hashlib.sha256(canonical + self.text.encode()).hexdigest()[:16]
 
     def era(self, at: int) -> int:
-        """Eras are the stretches of time in which nothing comes into force or ends."""
+        """The number of the era that contains `at`.
+
+        An era is a period in which no limit or segment starts or ends.
+        """
         return bisect_right(self.era_starts, at)
 
     def usd(self, amount_minor: float, currency: str) -> float | None:
-        """A rough conversion; None if the policy has no rate."""
+        """The amount in US dollars at the policy's approximate rate, or None if it has no rate."""
         rate = self.usd_rates.get(currency)
         return (
             None if rate is None else float(amount_minor * rate / 10 ** currency_decimals(currency))
@@ -84,10 +87,14 @@ class Policy:
     def _dates_of_change(self) -> list[date]:
         limits: list[Network | Rail] = [*self.base.networks.values(), *self.base.methods.values()]
         days = {limit.effective_from for limit in limits}
-        days |= {day for s in self.segments for day in (s.effective_from, s.effective_until)}
+        days |= {
+            day
+            for segment in self.segments
+            for day in (segment.effective_from, segment.effective_until)
+        }
         return sorted((days | {date.min}) - {date.max})
 
-    def _matching(
+    def _matching_segments(
         self, profile: PaymentProfile, bucket: Bucket | None, era: int
     ) -> tuple[int, ...]:
         day = self._era_dates[era]
@@ -98,10 +105,10 @@ class Policy:
         )
 
     def _settings(self, segments: tuple[int, ...]) -> PolicyTables:
-        tables = {name: self.document[name] for name in SETTINGS}
+        tables = {name: self.document[name] for name in OVERRIDABLE_TABLES}
         for index in segments:
             tables = overlay(tables, self.segments[index].overrides)
-        # A network that the user adds starts from the terms for unlisted ones.
+        # A network that the user adds inherits the settings of `networks.other`.
         other, given = tables["networks"]["other"], tables["networks"].items()
         networks = {name: own if "source" in own else other | own for name, own in given}
         return msgspec.convert(tables | {"networks": networks}, PolicyTables)
@@ -109,8 +116,8 @@ class Policy:
     def _classification(
         self, profile: PaymentProfile, codes: tuple[str | None, ...], era: int
     ) -> DeclineClassification:
-        whole = DeclineCodes(profile.method, profile.network, profile.processor, *codes)
-        return self._classifications(whole, self._matching(profile, None, era))
+        all_codes = DeclineCodes(profile.method, profile.network, profile.processor, *codes)
+        return self._shared_classification(all_codes, self._matching_segments(profile, None, era))
 
     def _new_classification(
         self, codes: DeclineCodes, segments: tuple[int, ...]
@@ -120,8 +127,9 @@ class Policy:
     def _effective(
         self, profile: PaymentProfile, bucket: Bucket | None, era: int
     ) -> EffectivePolicy:
-        general = profile._replace(funding=None, issuer=None, processor=None)
-        return self._shared_effective(general, self._matching(profile, bucket, era), era)
+        # The processor matters only for matching segments, so equal policies can be shared.
+        general = profile.without_model_fields()._replace(processor=None)
+        return self._shared_effective(general, self._matching_segments(profile, bucket, era), era)
 
     def _new_effective(
         self, profile: PaymentProfile, segments: tuple[int, ...], era: int

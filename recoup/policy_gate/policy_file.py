@@ -1,4 +1,4 @@
-"""Reads a policy file, lays it over the built-in one and checks all of it."""
+"""Reads a policy file, applies it over the built-in policy, and validates the result."""
 
 import re
 import tomllib
@@ -12,7 +12,7 @@ import msgspec
 from recoup.domain.errors import InvalidInputError
 from recoup.domain.records import network_name, processor_name
 from recoup.domain.toml_tables import overlay
-from recoup.policy_gate.policy import SETTINGS, Policy
+from recoup.policy_gate.policy import OVERRIDABLE_TABLES, Policy
 from recoup.policy_gate.vocabulary import BUCKETS
 
 MAX_POLICY_BYTES = 1_000_000
@@ -22,7 +22,7 @@ _NETWORKS = (
     "cartes_bancaires interac eftpos_au girocard other"
 )
 _CODE_LISTS = ("never_retry", "no_guidance", "stops", "own_blocks")
-_KEYWORDS = ("timing", "kind")
+_CASE_INSENSITIVE_VALUES = ("timing", "kind")
 _UPPER_CASE_TABLES = ("usd_rates", "max_declines_24h_by_country")
 _MATCHERS: dict[str, Any] = {
     "processor": processor_name,
@@ -37,12 +37,15 @@ _MATCHERS: dict[str, Any] = {
 
 
 def load_policy(path: Policy | str | Path | None = None) -> Policy:
-    """The policy in a file, or the built-in one. One that is already loaded is passed on."""
+    """Load a policy file, or the built-in policy if there is no path.
+
+    A Policy is returned unchanged.
+    """
     if path is None or isinstance(path, Policy):
         return path or _built_in()
     try:
         if Path(path).stat().st_size > MAX_POLICY_BYTES:
-            raise InvalidInputError(f"{path}: a policy file may have {MAX_POLICY_BYTES:,} bytes")
+            raise InvalidInputError(f"{path} is over the limit of {MAX_POLICY_BYTES:,} bytes")
         text = Path(path).read_text("utf-8-sig")
     except OSError as error:
         raise InvalidInputError(f"{path}: {error.strerror}") from None
@@ -52,13 +55,14 @@ def load_policy(path: Policy | str | Path | None = None) -> Policy:
 
 
 def parse_policy(text: str, name: str = "policy") -> Policy:
+    """Parse a policy's TOML text. `name` identifies it in error messages."""
     try:
-        own = _document(text)
-        if "version" not in own:
-            raise ValueError('`version` is missing; decisions cite it, as in version = "2027-01"')
+        document = _parse_document(text)
+        if "version" not in document:
+            raise ValueError('`version` is missing; add a line such as version = "2027-01"')
         defaults = _built_in().document
-        own["segments"] = [*defaults["segments"], *own.get("segments", [])]
-        policy = Policy(overlay(defaults | {"owner": ""}, own), text)
+        document["segments"] = [*defaults["segments"], *document.get("segments", [])]
+        policy = Policy(overlay(defaults | {"owner": ""}, document), text)
         _check_segments(policy)
     except (ValueError, msgspec.ValidationError) as error:
         cause = str(error).replace("Object contains unknown field", "unknown key")
@@ -67,23 +71,25 @@ def parse_policy(text: str, name: str = "policy") -> Policy:
 
 
 def policy_warnings(policy: Policy) -> list[str]:
-    """Settings that are valid, and may not do what their author hopes."""
-    schedule, ceiling, notes = policy.base.schedule, policy.base.ceiling, []
+    """Warnings about settings that are valid but may not do what their author intended."""
+    schedule, ceiling, warnings = policy.base.schedule, policy.base.ceiling, []
     if schedule.max_retries >= ceiling.max_attempts or schedule.window_days > ceiling.window_days:
-        notes.append("the ceiling cuts the schedule short")
+        warnings.append("[ceiling] allows fewer attempts or days than [schedule] asks for")
     if schedule.fixed_days and schedule.fixed_days[-1] > schedule.window_days:
-        notes.append("some of schedule.fixed_days lie past schedule.window_days")
+        warnings.append("some of schedule.fixed_days are later than schedule.window_days")
     for name, published in _built_in().base.networks.items():
         if policy.base.networks[name].max_declines_30d > published.max_declines_30d:
-            notes.append(f"networks.{name}.max_declines_30d is raised: check with your processor")
-    return notes
+            warnings.append(
+                f"networks.{name}.max_declines_30d is raised: check with your processor"
+            )
+    return warnings
 
 
 @cache
 def _built_in() -> Policy:
     folder = files(__package__)
     parts = [folder.joinpath(name).read_text("utf-8") for name in ("defaults.toml", "codes.toml")]
-    return Policy(_document(parts[0]) | _document(parts[1]))
+    return Policy(_parse_document(parts[0]) | _parse_document(parts[1]))
 
 
 def _check_segments(policy: Policy) -> None:
@@ -96,29 +102,29 @@ def _check_segments(policy: Policy) -> None:
             raise ValueError(f"segment {segment.name!r}: {error}") from None
 
 
-def _document(text: str) -> dict[str, Any]:
-    document = _settings(_plain_keys(tomllib.loads(text)))
+def _parse_document(text: str) -> dict[str, Any]:
+    document = _normalise_tables(_normalise_keys(tomllib.loads(text)))
     if "segments" in document:
-        document["segments"] = [_segment(table) for table in _array(document, "segments")]
+        document["segments"] = [_normalise_segment(table) for table in _array(document, "segments")]
     if "routes" in document:
-        document["routes"] = [_matchers(table) for table in _array(document, "routes")]
+        document["routes"] = [_normalise_matchers(table) for table in _array(document, "routes")]
     return document
 
 
-def _plain_keys(value: Any, upper: bool = False) -> Any:
-    """`Max-Retries` can only mean `max_retries`."""
+def _normalise_keys(value: Any, upper: bool = False) -> Any:
+    """Accept other spellings of a key, such as `Max-Retries` for `max_retries`."""
     if isinstance(value, list):
-        return [_plain_keys(item) for item in value]
+        return [_normalise_keys(item) for item in value]
     if not isinstance(value, dict):
         return value
     table = {}
     for key, item in value.items():
-        plain = key.upper() if upper else re.sub("[ -]", "_", key.strip().lower())
-        if plain in table:
-            raise ValueError(f"the key `{plain}` is given twice")
-        if plain in _KEYWORDS and isinstance(item, str):
+        normalised = key.upper() if upper else re.sub("[ -]", "_", key.strip().lower())
+        if normalised in table:
+            raise ValueError(f"the key `{normalised}` is given twice")
+        if normalised in _CASE_INSENSITIVE_VALUES and isinstance(item, str):
             item = item.lower()
-        table[plain] = _plain_keys(item, plain in _UPPER_CASE_TABLES)
+        table[normalised] = _normalise_keys(item, normalised in _UPPER_CASE_TABLES)
     return table
 
 
@@ -129,14 +135,16 @@ def _array(document: dict[str, Any], name: str) -> list[dict[str, Any]]:
     return tables
 
 
-def _segment(table: dict[str, Any]) -> dict[str, Any]:
-    overrides = _settings({name: table[name] for name in SETTINGS if name in table})
-    rest = {name: value for name, value in table.items() if name not in SETTINGS}
-    return _matchers(rest) | {"overrides": overrides}
+def _normalise_segment(table: dict[str, Any]) -> dict[str, Any]:
+    overrides = _normalise_tables(
+        {name: table[name] for name in OVERRIDABLE_TABLES if name in table}
+    )
+    rest = {name: value for name, value in table.items() if name not in OVERRIDABLE_TABLES}
+    return _normalise_matchers(rest) | {"overrides": overrides}
 
 
-def _matchers(table: dict[str, Any]) -> dict[str, Any]:
-    """A matcher is one value or a list, spelt in any case."""
+def _normalise_matchers(table: dict[str, Any]) -> dict[str, Any]:
+    """Accept one value or a list for each matcher, in upper or lower case."""
     table = dict(table)
     for name in _MATCHERS.keys() & table.keys():
         values = table[name] if isinstance(table[name], list) else [table[name]]
@@ -146,7 +154,7 @@ def _matchers(table: dict[str, Any]) -> dict[str, Any]:
     return table
 
 
-def _settings(document: dict[str, Any]) -> dict[str, Any]:
+def _normalise_tables(document: dict[str, Any]) -> dict[str, Any]:
     for name in ("networks", "codes"):
         tables = document.get(name, {})
         if not isinstance(tables, dict) or not all(isinstance(t, dict) for t in tables.values()):
@@ -154,12 +162,14 @@ def _settings(document: dict[str, Any]) -> dict[str, Any]:
     if unknown := document.get("networks", {}).keys() - set(_NETWORKS.split()):
         raise ValueError(f"unknown key `networks.{min(unknown)}`; the networks are: {_NETWORKS}")
     if "codes" in document:
-        document["codes"] = {name: _vocabulary(t) for name, t in document["codes"].items()}
+        document["codes"] = {
+            name: _normalise_vocabulary(t) for name, t in document["codes"].items()
+        }
     return document
 
 
-def _vocabulary(table: dict[str, Any]) -> dict[str, Any]:
-    """Lists of codes by bucket become one table by code, so that overlaying moves a code."""
+def _normalise_vocabulary(table: dict[str, Any]) -> dict[str, Any]:
+    """Map each code to its bucket, so that an override moves the code to its new bucket."""
     result = {name: value for name, value in table.items() if name not in BUCKETS}
     result["buckets"] = {
         code: bucket.value for bucket in BUCKETS for code in _codes(table.get(bucket, []), bucket)

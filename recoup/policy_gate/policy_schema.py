@@ -1,4 +1,4 @@
-"""The policy's keys: the terms that apply to one segment on one date."""
+"""The tables and keys of a policy file. docs/policy.md describes each key."""
 
 from datetime import date, time
 from typing import Annotated, Literal, TypeAlias
@@ -9,8 +9,11 @@ from recoup.domain.records import Method
 from recoup.domain.times import known_zone
 from recoup.policy_gate.vocabulary import Bucket, Vocabulary
 
-Count: TypeAlias = Annotated[int, Meta(ge=0, le=1000)]
-Limit: TypeAlias = Annotated[int, Meta(ge=1, le=1000)]
+# The highest count that a policy may set. It bounds the work of counting a card's declines.
+MAX_LIMIT = 1000
+
+Count: TypeAlias = Annotated[int, Meta(ge=0, le=MAX_LIMIT)]
+Limit: TypeAlias = Annotated[int, Meta(ge=1, le=MAX_LIMIT)]
 Hours: TypeAlias = Annotated[float, Meta(ge=0, le=24 * 366)]
 Days: TypeAlias = Annotated[float, Meta(gt=0, le=366)]
 Dollars: TypeAlias = Annotated[float, Meta(ge=0, le=1e9)]
@@ -24,7 +27,9 @@ class PolicyTable(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True)
     """A table of the policy file."""
 
 
-class RuleWindow(PolicyTable, frozen=True, kw_only=True):
+class HeuristicWindow(PolicyTable, frozen=True, kw_only=True):
+    """When the `rules` strategy retries after one bucket of decline."""
+
     first_wait_hours: Hours
     local_hours: tuple[Annotated[int, Meta(ge=0, le=23)], Annotated[int, Meta(ge=1, le=24)]]
     stretch: Annotated[float, Meta(ge=0.2, le=5)]
@@ -47,14 +52,16 @@ class Schedule(PolicyTable, frozen=True, kw_only=True):
     subscriber_value: Dollars
     margin_minutes: Annotated[float, Meta(ge=0, le=1440)]
     error_waits_hours: dict[Bucket, Annotated[tuple[Hours, ...], Meta(min_length=1)]]
-    windows: dict[Bucket, RuleWindow]
+    windows: dict[Bucket, HeuristicWindow]
 
     def __post_init__(self) -> None:
         if self.fixed_days and list(self.fixed_days) != sorted(set(self.fixed_days)):
-            raise ValueError("`fixed_days` must rise: each is counted from the first failure")
+            raise ValueError("`fixed_days` must increase, as each counts from the first failure")
 
 
 class Ceiling(PolicyTable, frozen=True, kw_only=True):
+    """Absolute limits, which apply whatever the schedule allows."""
+
     max_attempts: Limit
     window_days: Days
 
@@ -64,6 +71,8 @@ class Exploration(PolicyTable, frozen=True, kw_only=True):
 
 
 class Runs(PolicyTable, frozen=True, kw_only=True):
+    """The times of day at which the billing system can charge, and those at which it must not."""
+
     times: Annotated[tuple[Clock, ...], Meta(max_length=24)]
     timezone: str
     minutes: Annotated[int, Meta(ge=1, le=720)]
@@ -81,6 +90,8 @@ class Execution(PolicyTable, frozen=True, kw_only=True):
 
 
 class Network(PolicyTable, frozen=True, kw_only=True):
+    """A card network's limits on declined attempts."""
+
     source: str
     effective_from: date
     published: bool = True
@@ -92,6 +103,8 @@ class Network(PolicyTable, frozen=True, kw_only=True):
 
 
 class Rail(PolicyTable, frozen=True, kw_only=True):
+    """The retry rules of a payment method other than cards."""
+
     source: str
     effective_from: date
     max_retries: Count
@@ -133,7 +146,10 @@ class PolicyTables(PolicyTable, frozen=True, kw_only=True):
 
 
 class EffectivePolicy(Struct, frozen=True, kw_only=True, eq=False):
-    """What applies to one kind of payment. Equal kinds share one object, so it can be a key."""
+    """The settings for one kind of payment in one era, with its segments applied.
+
+    Payments of the same kind share one instance, which is hashed by identity.
+    """
 
     schedule: Schedule
     ceiling: Ceiling
@@ -161,7 +177,7 @@ class EffectivePolicy(Struct, frozen=True, kw_only=True, eq=False):
         return self.schedule.retry_cost * self.minor_units_a_dollar
 
     def value_minor(self, amount_minor: float) -> float:
-        """What recovering this amount is worth, with the subscriber it keeps."""
+        """The value of recovering this amount, including the value of keeping the subscriber."""
         kept = self.schedule.subscriber_value * self.minor_units_a_dollar
         return amount_minor * self.schedule.recovery_value + kept
 

@@ -1,4 +1,4 @@
-"""The stable codes that say why, and the sentences that go with them."""
+"""The stable reason codes of decisions, and their explanations."""
 
 from enum import StrEnum
 
@@ -37,7 +37,7 @@ class Reason(StrEnum):
 
 _ANOTHER_WAY = "Ask the customer to pay another way."
 
-# The explanation, and what to ask of the customer if the answer is to stop.
+# For each reason: its explanation, and the remediation that goes with a `stop` decision.
 REASON_TEXT: dict[Reason, tuple[str, str | None]] = {
     Reason.ALLOWED: ("Every rule allows a retry at this time.", None),
     Reason.PAID: ("The payment has been paid.", None),
@@ -57,7 +57,7 @@ REASON_TEXT: dict[Reason, tuple[str, str | None]] = {
         "The issuer wants the customer to authenticate.",
         "Ask the customer to return and authenticate the payment.",
     ),
-    Reason.MERCHANT_FIX: ("The decline will repeat until the merchant's set-up is mended.", None),
+    Reason.MERCHANT_FIX: ("The decline will repeat until the merchant's set-up is fixed.", None),
     Reason.NO_GUIDANCE: ("Nothing in the decline says that a retry is safe.", _ANOTHER_WAY),
     Reason.RETURN_NOT_RETRYABLE: (
         "The rail does not allow a debit with this return code to be presented again.",

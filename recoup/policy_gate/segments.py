@@ -13,7 +13,7 @@ from recoup.policy_gate.vocabulary import SOFT, Bucket
 
 
 class PaymentProfile(NamedTuple):
-    """What an attempt says of its payment method and customer."""
+    """The fields of an Attempt that describe its payment method and customer."""
 
     method: str
     network: str | None
@@ -26,13 +26,12 @@ class PaymentProfile(NamedTuple):
     funding: str | None
     issuer: str | None
 
-    @property
-    def ruled(self) -> tuple[object, ...]:
-        """All that a policy reads. The funding and the issuer are for the model alone."""
-        return self[:-2]
+    def without_model_fields(self) -> "PaymentProfile":
+        """The profile without the fields that only the timing model uses."""
+        return self._replace(funding=None, issuer=None)
 
 
-class Dated(PolicyTable, frozen=True, kw_only=True):
+class DatedTable(PolicyTable, frozen=True, kw_only=True):
     """In force from the start of `effective_from` to the start of `effective_until`, in UTC."""
 
     name: str
@@ -49,8 +48,8 @@ class Dated(PolicyTable, frozen=True, kw_only=True):
         return self.effective_from <= day < self.effective_until
 
 
-class Segment(Dated, frozen=True, kw_only=True):
-    """Overrides for the payments that match every list that is given."""
+class Segment(DatedTable, frozen=True, kw_only=True):
+    """Policy overrides for the payments that match all of the segment's non-empty lists."""
 
     processor: tuple[str, ...] = ()
     network: tuple[str, ...] = ()
@@ -62,17 +61,17 @@ class Segment(Dated, frozen=True, kw_only=True):
 
     def matches(self, profile: PaymentProfile, bucket: Bucket | None) -> bool:
         return (
-            _among(profile.processor, self.processor)
-            and _among(profile.network, self.network)
-            and _among(profile.country, self.country)
-            and _among(profile.currency, self.currency)
-            and _among(profile.method, self.method)
-            and _among(bucket, self.bucket)
+            _matches(profile.processor, self.processor)
+            and _matches(profile.network, self.network)
+            and _matches(profile.country, self.country)
+            and _matches(profile.currency, self.currency)
+            and _matches(profile.method, self.method)
+            and _matches(bucket, self.bucket)
         )
 
 
-class RoutePair(Dated, frozen=True, kw_only=True):
-    """Leave to send a retry to a second processor."""
+class RoutePair(DatedTable, frozen=True, kw_only=True):
+    """Permission to send a retry to a second processor."""
 
     effective_from: date
     kind: Literal["failover", "approval"]
@@ -92,7 +91,9 @@ class RoutePair(Dated, frozen=True, kw_only=True):
         if self.from_processor == self.to_processor:
             raise ValueError("`to_processor` must differ from `from_processor`")
         if not SOFT.issuperset(self.bucket):
-            raise ValueError("`bucket` may name only soft declines: no route lifts a stop")
+            raise ValueError(
+                "`bucket` may name only soft declines, because others are never retried"
+            )
         if self.kind == "approval" and not self.bucket:
             raise ValueError("an approval route needs the `bucket` of declines it is for")
         if (self.min_amount_minor or self.max_amount_minor) and len(self.currency) != 1:
@@ -107,20 +108,21 @@ class RoutePair(Dated, frozen=True, kw_only=True):
     ) -> bool:
         return (
             profile.processor == self.from_processor
-            and _among(merchant_account, self.merchant_account)
-            and _among(profile.country, self.country)
-            and _among(profile.currency, self.currency)
-            and _among(three_ds or "none", self.three_ds)
+            and _matches(merchant_account, self.merchant_account)
+            and _matches(profile.country, self.country)
+            and _matches(profile.currency, self.currency)
+            and _matches(three_ds or "none", self.three_ds)
             and self.min_amount_minor <= amount
             and (self.max_amount_minor is None or amount <= self.max_amount_minor)
         )
 
 
-def _among(value: str | None, listed: tuple[str, ...]) -> bool:
+def _matches(value: str | None, listed: tuple[str, ...]) -> bool:
     return not listed or value in listed
 
 
 def policy_equivalents(profiles: Sequence[PaymentProfile]) -> Array:
-    """For each profile, the first that no policy can tell from it."""
-    first: dict[object, int] = {}
-    return np.array([first.setdefault(one.ruled, n) for n, one in enumerate(profiles)], np.int32)
+    """For each profile, the index of the first one that every policy treats the same way."""
+    first: dict[PaymentProfile, int] = {}
+    keys = (profile.without_model_fields() for profile in profiles)
+    return np.array([first.setdefault(key, index) for index, key in enumerate(keys)], np.int32)

@@ -1,4 +1,4 @@
-"""Buckets of declines, and one provider's or network's table of codes."""
+"""Decline buckets, and the tables that map a processor's or network's codes to them."""
 
 from enum import StrEnum
 
@@ -23,14 +23,27 @@ class Bucket(StrEnum):
     HARD = "hard"
 
 
-# A bucket's number in arrays is its place here, so the soft ones come first.
+# Arrays store a bucket as its index in BUCKETS.
 BUCKETS = tuple(Bucket)
-BUCKET_INDEX = {bucket: number for number, bucket in enumerate(BUCKETS)}
-SOFT = frozenset(BUCKETS[: BUCKET_INDEX[Bucket.NEEDS_ADVICE]])
+BUCKET_INDEX = {bucket: index for index, bucket in enumerate(BUCKETS)}
+# The buckets that allow a retry.
+SOFT = frozenset(
+    {
+        Bucket.FUNDS,
+        Bucket.GENERIC,
+        Bucket.LIMIT,
+        Bucket.ISSUER_UNAVAILABLE,
+        Bucket.GATEWAY_ERROR,
+        Bucket.COMMUNICATION_ERROR,
+    }
+)
+FIRST_NON_SOFT = len(SOFT)
+assert set(BUCKETS[:FIRST_NON_SOFT]) == SOFT, "rules compare an index with FIRST_NON_SOFT"
+assert BUCKETS[-1] is Bucket.HARD, "of two classifications, the later bucket wins"
 
 
 class Vocabulary(Struct, frozen=True, forbid_unknown_fields=True):
-    """Codes are kept in lower case; codes.toml describes the fields."""
+    """One table of codes.toml, which describes the fields. Codes are in lower case."""
 
     source: str
     buckets: dict[str, Bucket] = {}
@@ -60,5 +73,8 @@ class Vocabulary(Struct, frozen=True, forbid_unknown_fields=True):
 
 
 def plain_code(text: str | None) -> str | None:
-    """The code alone: Adyen sends `01 : New account information available`."""
+    """The code in lower case, without any description after a colon.
+
+    Adyen, for example, sends `01 : New account information available`.
+    """
     return (text or "").partition(":")[0].strip().lower() or None

@@ -1,4 +1,4 @@
-"""The table of arms. One kind of entry serves shadow runs, shares, cohorts and the control."""
+"""Experiments and their arms. The same records describe shadow runs and traffic pins."""
 
 from datetime import datetime, timedelta
 from typing import Literal
@@ -8,15 +8,19 @@ from msgspec import Struct
 from recoup.policy_gate.segments import PaymentProfile
 from recoup.scheduling.randomisation import uniform_hash
 
-# Any other timing is a model's version.
+# An arm's `timing` is one of these, or the version of a model.
 BUILT_IN_STRATEGIES = ("fixed", "rules", "provider")
 COHORT_FIELDS = ("processor", "network", "method", "country", "currency", "issuer", "bucket")
-# For each field, the values that a payment's first failure may have. An empty cohort is everyone.
+# For each field, the values that a payment's first failure must match. An empty filter matches
+# every payment.
 CohortFilter = dict[str, list[str]]
 
 
 class Arm(Struct, frozen=True):
-    """An arm with no share of customers is a shadow: its choice is recorded and never used."""
+    """A retry strategy and its share of customers.
+
+    An arm with a share of 0 is a shadow: its choices are recorded but never used.
+    """
 
     name: str
     timing: str
@@ -28,9 +32,10 @@ class Arm(Struct, frozen=True):
 
 
 class Criteria(Struct, frozen=True):
-    """What a treatment's intervals must show for it to be accepted.
+    """What a treatment's confidence intervals must show for it to be accepted.
 
-    `min_lift` is in points of failed value, and `max_extra_retries` in retries a failed payment.
+    `min_lift` is in percentage points of failed value, and `max_extra_retries` is in retries per
+    failed payment.
     """
 
     min_lift: float = 0.0
@@ -39,8 +44,8 @@ class Criteria(Struct, frozen=True):
     @property
     def shown(self) -> str:
         lift = f"its lift in net recovery is shown to be over {self.min_lift:g} points"
-        most = self.max_extra_retries
-        return lift if most is None else f"{lift}, with at most {most:g} more retries a payment"
+        limit = self.max_extra_retries
+        return lift if limit is None else f"{lift}, with at most {limit:g} more retries per payment"
 
 
 class AuditStamp(Struct, frozen=True):
@@ -52,9 +57,10 @@ class AuditStamp(Struct, frozen=True):
 
 
 class Experiment(Struct, frozen=True, kw_only=True):
-    """The first arm is the control. It counts the payments that first fail within `weeks`.
+    """An experiment on the payments that first fail within `weeks` of its start.
 
-    A hold has no `weeks`: it gives its one arm every payment, old or new, until it is stopped.
+    The first arm is the control. A traffic pin has no `weeks`: its single arm gets every payment,
+    old or new, until it is stopped.
     """
 
     format: Literal[1] = 1
@@ -76,7 +82,7 @@ class Experiment(Struct, frozen=True, kw_only=True):
 
     @property
     def closes_at(self) -> datetime | None:
-        """When it takes in no more payments."""
+        """When enrolment ends, or None for a traffic pin."""
         return None if self.weeks is None else self.started.at + timedelta(weeks=self.weeks)
 
     @property
@@ -88,19 +94,19 @@ class Experiment(Struct, frozen=True, kw_only=True):
         return [arm for arm in self.arms if not arm.share]
 
     def arm_index(self, customer: str) -> int:
-        """The customer's arm, as a place in `arms`. Each experiment draws afresh.
+        """The index in `arms` of the customer's arm. It is independent between experiments.
 
-        Results are counted by this draw, so it may never change for a stored experiment.
+        Results are attributed by repeating this draw, so it must never change between releases.
         """
-        left = uniform_hash("arm", self.name, customer)
+        draw = uniform_hash("arm", self.name, customer)
         for index in range(1, len(self.arms)):
-            left -= self.arms[index].share
-            if left < 0:
+            draw -= self.arms[index].share
+            if draw < 0:
                 return index
         return 0
 
     def includes(self, profile: PaymentProfile, bucket: str | None) -> bool:
-        """Whether a payment that first failed like this is in the cohort."""
+        """Whether a payment whose first failure had this profile and bucket is in the cohort."""
         return all(
             ((bucket if field == "bucket" else getattr(profile, field)) or "").casefold() in values
             for field, values in self.cohort.items()

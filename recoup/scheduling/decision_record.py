@@ -1,4 +1,4 @@
-"""Puts the gate's verdict and the chosen time into the record that explains them."""
+"""Builds the Decision record from the gate's result and the chosen time."""
 
 import hashlib
 
@@ -11,10 +11,10 @@ from recoup.policy_gate.policy import Policy
 from recoup.policy_gate.reasons import REASON_TEXT, Reason
 from recoup.policy_gate.vocabulary import BUCKETS
 from recoup.scheduling.deployment import Strategy
-from recoup.scheduling.routing import route_for
+from recoup.scheduling.routing import REROUTE_SEPARATOR, route_for
 from recoup.scheduling.strategies import ChosenTime
 
-_HOW = {
+_METHOD_TEXT = {
     "model": "The model chose the time.",
     "rules": "The time follows the rules for this kind of decline.",
     "fixed": "The time follows the fixed schedule.",
@@ -22,11 +22,11 @@ _HOW = {
     "immediate": "The payment method is new or has changed, so it is tried as soon as allowed.",
     "proposed": "The time is the one that was proposed.",
 }
-_FALLBACKS = {
+_FALLBACK_TEXT = {
     "no_model": "No model is in service.",
     "model_failed": "The model failed.",
 }
-_THIN = "The model has too little data on payments like this one."
+_TOO_LITTLE_DATA = "The model has too little data on payments like this one."
 _CONTACT = "Contact the customer: the payment has been declined several times."
 
 
@@ -38,16 +38,16 @@ def build_decision(
     strategy: Strategy | None,
     policy: Policy,
 ) -> Decision:
-    ruling = outcome if isinstance(outcome, Refusal) else None
-    reason = ruling.reason if ruling else Reason.ALLOWED
+    refusal = outcome if isinstance(outcome, Refusal) else None
+    reason = refusal.reason if refusal else Reason.ALLOWED
     last, intervals = last_attempt(gate_input, result), result.allowed
     decision = Decision(
         decision_id=decision_id,
         payment_id=gate_input.payment_id,
         decided_at=to_datetime(gate_input.now),
-        action=ruling.action if ruling else "retry",
+        action=refusal.action if refusal else "retry",
         reason=reason.value,
-        rule_id=ruling.rule_id if ruling else "decline.soft",
+        rule_id=refusal.rule_id if refusal else "decline.soft",
         explanation=REASON_TEXT[reason][0],
         policy_version=policy.version,
         policy_digest=policy.digest,
@@ -78,21 +78,24 @@ def last_attempt(gate_input: GateInput, result: GateResult) -> Attempt | None:
 
 
 def customer_of(gate_input: GateInput) -> str:
-    """The key for assigning arms. It must not change when the payment method does."""
-    own = [
+    """The key by which arms are assigned. It must not change when the payment method does."""
+    attempts = [
         attempt for attempt in gate_input.attempts if attempt.payment_id == gate_input.payment_id
     ]
-    named = min((attempt.customer_id for attempt in own if attempt.customer_id), default=None)
-    return named or min(own, key=lambda a: (a.attempted_at, a.attempt_id)).payment_method_id
+    named = min((attempt.customer_id for attempt in attempts if attempt.customer_id), default=None)
+    return named or min(attempts, key=lambda a: (a.attempted_at, a.attempt_id)).payment_method_id
 
 
 def _evidence(gate_input: GateInput, result: GateResult, reason: Reason) -> Evidence:
-    s, facts = result.state, result.history.facts
-    index = s.block if reason is Reason.HARD_DECLINE else s.last if s.decline == NONE else s.decline
+    state, facts = result.state, result.history.facts
+    index: int = state.last if state.decline == NONE else state.decline
+    if reason is Reason.HARD_DECLINE:
+        index = state.block
     if index == NONE:
         return Evidence()
     fact = facts[index]
     bucket = None if fact["bucket"] == NONE else BUCKETS[fact["bucket"]].value
+    # Only attempts have a profile, so this fact is an event, such as a dispute.
     if fact["profile"] == NONE:
         return Evidence(bucket=bucket, read_from=gate_input.events[fact["source"]].type)
     attempt = gate_input.attempts[fact["source"]]
@@ -112,19 +115,23 @@ def _evidence(gate_input: GateInput, result: GateResult, reason: Reason) -> Evid
 
 
 def _counters(result: GateResult) -> list[LimitUsage]:
-    s, effective = result.state, result.effective
+    state, effective = result.state, result.effective
     counters = [
-        LimitUsage("schedule.max_retries", s.retries, effective.schedule.max_retries),
-        LimitUsage("ceiling.max_attempts", s.attempts, effective.ceiling.max_attempts),
+        LimitUsage("schedule.max_retries", state.retries, effective.schedule.max_retries),
+        LimitUsage("ceiling.max_attempts", state.attempts, effective.ceiling.max_attempts),
     ]
     if effective.network:
         limit = effective.network.max_declines_30d
-        counters.append(LimitUsage(f"{effective.network_name}.max_declines_30d", s.used_30d, limit))
+        counters.append(
+            LimitUsage(f"{effective.network_name}.max_declines_30d", state.used_30d, limit)
+        )
     if effective.max_declines_24h:
         limit = effective.max_declines_24h
-        counters.append(LimitUsage(f"{effective.network_name}.max_declines_24h", s.used_24h, limit))
+        counters.append(
+            LimitUsage(f"{effective.network_name}.max_declines_24h", state.used_24h, limit)
+        )
     if effective.rail:
-        used = max(s.presented - 1, 0)
+        used = max(state.presented - 1, 0)
         counters.append(LimitUsage(f"{effective.method}.max_retries", used, effective.rail_retries))
     return counters
 
@@ -143,8 +150,8 @@ def _add_time(decision: Decision, choice: ChosenTime, strategy: Strategy, permit
     decision.lapses_at = to_datetime(choice.at + hours(effective.execution.lapse_hours))
     decision.timing_method, decision.propensity = choice.method, choice.propensity
     decision.fallback = choice.fallback
-    why = f" {_FALLBACKS.get(choice.fallback, _THIN)}" if choice.fallback else ""
-    decision.explanation += f"{why} {_HOW[choice.method]}"
+    why = f" {_FALLBACK_TEXT.get(choice.fallback, _TOO_LITTLE_DATA)}" if choice.fallback else ""
+    decision.explanation += f"{why} {_METHOD_TEXT[choice.method]}"
     if permit.bucket is None:
         decision.rule_id = "payment_method.fresh"
     elif permit.state.manual:
@@ -155,8 +162,8 @@ def _add_time(decision: Decision, choice: ChosenTime, strategy: Strategy, permit
         plan = choice.plan
         decision.model_version = strategy.model.version
         decision.plan = [
-            PlannedRetry(to_datetime(at), round(float(p), 4))
-            for at, p in zip(plan.times, plan.probabilities, strict=True)
+            PlannedRetry(to_datetime(at), round(float(probability), 4))
+            for at, probability in zip(plan.times, plan.probabilities, strict=True)
         ]
         decision.success_probability = decision.plan[0].success_probability
         decision.features, decision.timing_reasons = plan.features, plan.reasons
@@ -164,14 +171,15 @@ def _add_time(decision: Decision, choice: ChosenTime, strategy: Strategy, permit
 
 def _add_charge(decision: Decision, gate_input: GateInput, permit: Permit, policy: Policy) -> None:
     decision.route = route = route_for(gate_input, permit, decision.payment_method_id, policy)
-    mark = decision.decision_id.partition("_")[2]
+    suffix = decision.decision_id.partition("_")[2]
     if route.internal_attempt_id:
-        decision.attempt_id = f"{route.internal_attempt_id[:200]}~{mark}"
+        decision.attempt_id = f"{route.internal_attempt_id[:200]}{REROUTE_SEPARATOR}{suffix}"
     else:
-        decision.attempt_id = route.internal_attempt_id = f"att_{mark}"
-    # The key names the charge, not the decision: if billing acts on a decision and on the one that
-    # superseded it, the provider still charges once. Any change to the charge changes the key.
+        decision.attempt_id = route.internal_attempt_id = f"att_{suffix}"
+    # The key identifies the charge, not the decision. If billing acts on both a decision and the
+    # one that superseded it, the provider still charges once. Stored keys depend on this exact
+    # text.
     step = (gate_input.payment_id, permit.state.attempts, permit.state.declines)
     charge = (decision.payment_method_id, decision.amount_minor, decision.currency)
-    words = repr((step, charge, route.processor, route.merchant_account))
-    decision.idempotency_key = f"recoup_{hashlib.sha256(words.encode()).hexdigest()[:40]}"
+    key_text = repr((step, charge, route.processor, route.merchant_account))
+    decision.idempotency_key = f"recoup_{hashlib.sha256(key_text.encode()).hexdigest()[:40]}"

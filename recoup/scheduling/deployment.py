@@ -1,4 +1,4 @@
-"""Which timing each customer gets."""
+"""Decides which retry strategy each customer gets."""
 
 from bisect import bisect_left
 from collections.abc import Callable, Sequence
@@ -16,7 +16,7 @@ StrategyKind = Literal["model", "rules", "fixed", "provider"]
 
 
 class Strategy(NamedTuple):
-    """One way to time retries. `provider` leaves them to the provider's own schedule."""
+    """A way to choose retry times. With `provider`, Recoup leaves retries to the provider."""
 
     timing: StrategyKind
     model: TimingModel | None = None
@@ -26,11 +26,11 @@ class Strategy(NamedTuple):
 
 
 class LoadedExperiment:
-    """An experiment with its models loaded. `model` loads a version."""
+    """An experiment with a strategy, and its model if it has one, for each arm."""
 
-    def __init__(self, experiment: Experiment, model: Callable[[str], TimingModel]) -> None:
+    def __init__(self, experiment: Experiment, load_model: Callable[[str], TimingModel]) -> None:
         self.experiment = experiment
-        self.strategies = [self._strategy(arm, model) for arm in experiment.arms]
+        self.strategies = [self._strategy(arm, load_model) for arm in experiment.arms]
         self.shadows = [
             strategy
             for strategy, arm in zip(self.strategies, experiment.arms, strict=True)
@@ -38,15 +38,15 @@ class LoadedExperiment:
         ]
         self.serves = bool(experiment.served)
         closes_at = experiment.closes_at
-        # Payments that are already open are served too, though they never count. A provider,
-        # however, cannot take a payment over halfway.
-        hands_over = any(strategy.timing == "provider" for strategy in self.strategies)
-        self._from = to_micros(experiment.started.at) if closes_at and hands_over else NEVER
+        # Payments that failed before the start are served too, but left out of the results. The
+        # exception is an experiment with a provider arm, as a provider cannot take over midway.
+        has_provider_arm = any(strategy.timing == "provider" for strategy in self.strategies)
+        self._from = to_micros(experiment.started.at) if closes_at and has_provider_arm else NEVER
         self._until = to_micros(closes_at) if closes_at else FOREVER
 
     def covers(self, permit: Permit) -> bool:
-        """It goes by the first failure, so no later decline or date moves a payment out."""
-        # A policy that pins these payments to rules or fixed timing outranks any experiment.
+        """Whether the experiment applies, judged by the payment's first failure alone."""
+        # If the policy has since chosen `rules` or `fixed` for this payment, the policy wins.
         if permit.effective.schedule.timing not in ("model", self.experiment.policy_timing):
             return False
         if not self._from <= permit.state.first_failed_at < self._until:
@@ -54,38 +54,43 @@ class LoadedExperiment:
         return not self.experiment.cohort or self._in_cohort(permit)
 
     def _in_cohort(self, permit: Permit) -> bool:
-        facts, s = permit.history.facts, permit.state
-        for fact in facts[bisect_left(facts["at"], s.first_failed_at) :]:
-            if fact["payment"] == s.payment and fact["kind"] == FactKind.FAILED:
+        facts, state = permit.history.facts, permit.state
+        for fact in facts[bisect_left(facts["at"], state.first_failed_at) :]:
+            if fact["payment"] == state.payment and fact["kind"] == FactKind.FAILED:
                 profile = permit.history.profiles[fact["profile"]]
                 return self.experiment.includes(profile, BUCKETS[fact["bucket"]])
         return False
 
-    def _strategy(self, arm: Arm, model: Callable[[str], TimingModel]) -> Strategy:
-        # The control stays the merchant's own schedule, and a shadow shows its own choice.
+    def _strategy(self, arm: Arm, load_model: Callable[[str], TimingModel]) -> Strategy:
+        # Exploring would distort the merchant's own schedule, or hide a shadow's own choice.
         explores = arm.timing != "fixed" and arm.share > 0
         if arm.timing in BUILT_IN_STRATEGIES:
             return Strategy(
                 cast(StrategyKind, arm.timing), None, self.experiment.name, arm.name, explores
             )
-        return Strategy("model", model(arm.timing), self.experiment.name, arm.name, explores)
+        return Strategy("model", load_model(arm.timing), self.experiment.name, arm.name, explores)
 
 
 @dataclass(frozen=True)
 class Deployment:
-    """The models in service. The first of `trials` that covers a payment outranks the champion."""
+    """The champion model and the running experiments.
+
+    A payment goes to the first experiment that covers it, or else to the policy's strategy.
+    """
 
     champion: TimingModel | None = None
-    trials: Sequence[LoadedExperiment] = ()
+    experiments: Sequence[LoadedExperiment] = ()
 
     def strategy(self, customer: str, permit: Permit) -> Strategy:
-        for trial in self.trials:
-            if trial.serves and trial.covers(permit):
-                return trial.strategies[trial.experiment.arm_index(customer)]
+        for loaded in self.experiments:
+            if loaded.serves and loaded.covers(permit):
+                return loaded.strategies[loaded.experiment.arm_index(customer)]
         timing = permit.effective.schedule.timing
         return Strategy(timing, self.champion, explores=timing != "fixed")
 
     def shadows(self, permit: Permit) -> list[Strategy]:
-        """Timers whose choice is recorded and not used."""
-        shadowing = (trial for trial in self.trials if trial.shadows and trial.covers(permit))
-        return [strategy for trial in shadowing for strategy in trial.shadows]
+        """The strategies whose choices are recorded for this payment but not used."""
+        shadowing = (
+            loaded for loaded in self.experiments if loaded.shadows and loaded.covers(permit)
+        )
+        return [strategy for loaded in shadowing for strategy in loaded.shadows]

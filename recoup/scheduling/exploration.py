@@ -1,28 +1,29 @@
-"""Exploration: a few retries at a random allowed time, so that the log can teach every time."""
+"""Exploration: a few retries are made at random allowed times, so that the log covers all times."""
 
 from datetime import time
 from itertools import pairwise
 from typing import NamedTuple
 
+from recoup.domain.intervals import Intervals
 from recoup.domain.times import HOUR, MINUTE, local_dates, local_instant
 from recoup.policy_gate.gate import Permit
-from recoup.policy_gate.intervals import Intervals
 from recoup.scheduling.randomisation import uniform_hash
 
-PART_HOURS = 6
+_BLOCK_HOURS = 6
 
 
-class Explored(NamedTuple):
-    """`propensity` is the chance of this day and part of day, given that the step explores."""
+class ExploredTime(NamedTuple):
+    """`propensity` is the probability of this six-hour block, given that the retry explores."""
 
     at: int
     propensity: float
 
 
 def explores(payment_id: str, permit: Permit) -> bool:
-    """Each step draws for itself, and only the first of a payment's draws to win counts.
+    """Whether this retry explores. A payment explores at most once.
 
-    That needs no memory of earlier decisions, and the same request gets the same answer.
+    Each retry has its own deterministic draw, so earlier draws can be repeated instead of stored,
+    and the same request always gets the same answer.
     """
     share, step = permit.effective.exploration.share, permit.state.declines
     if not share or uniform_hash("explore", payment_id, step) >= share:
@@ -30,23 +31,24 @@ def explores(payment_id: str, permit: Permit) -> bool:
     return all(uniform_hash("explore", payment_id, earlier) >= share for earlier in range(1, step))
 
 
-def explore(payment_id: str, permit: Permit) -> Explored:
-    parts, step = _parts_of_days(permit), permit.state.declines
-    intervals = parts[int(uniform_hash("part", payment_id, step) * len(parts))]
+def explore(payment_id: str, permit: Permit) -> ExploredTime:
+    """Draw a six-hour block uniformly, and then an allowed minute in it."""
+    blocks, step = _allowed_blocks(permit), permit.state.declines
+    intervals = blocks[int(uniform_hash("part", payment_id, step) * len(blocks))]
     low, high = intervals[int(uniform_hash("span", payment_id, step) * len(intervals))]
     minutes = int(uniform_hash("minute", payment_id, step) * ((high - low) // MINUTE + 1))
-    return Explored(low + minutes * MINUTE, 1 / len(parts))
+    return ExploredTime(low + minutes * MINUTE, 1 / len(blocks))
 
 
-def _parts_of_days(permit: Permit) -> list[Intervals]:
-    """The allowed times in each quarter of each of the customer's days that has any."""
+def _allowed_blocks(permit: Permit) -> list[Intervals]:
+    """The allowed times, split into six-hour blocks of the customer's day. None is empty."""
     zone = permit.effective.zone
     starts = [
         local_instant(day, time(hour), zone)
         for day in local_dates(permit.earliest, permit.latest + 24 * HOUR, zone)
-        for hour in range(0, 24, PART_HOURS)
+        for hour in range(0, 24, _BLOCK_HOURS)
     ]
-    parts = (
+    blocks = (
         [
             (max(low, start), min(high, end - 1))
             for low, high in permit.intervals
@@ -54,4 +56,4 @@ def _parts_of_days(permit: Permit) -> list[Intervals]:
         ]
         for start, end in pairwise(starts)
     )
-    return [part for part in parts if part]
+    return [block for block in blocks if block]

@@ -1,4 +1,4 @@
-"""Which processor a retry goes to. It is the last one used, unless the policy pairs it."""
+"""Chooses a retry's processor: the last one used, unless a route in the policy applies."""
 
 from collections.abc import Sequence
 
@@ -10,12 +10,18 @@ from recoup.policy_gate.merging import profile_of
 from recoup.policy_gate.policy import Policy
 from recoup.policy_gate.segments import RoutePair
 
+# A rerouted attempt's id is the original attempt's id, this separator, and a unique suffix.
+REROUTE_SEPARATOR = "~"
+
 
 def route_for(gate_input: GateInput, permit: Permit, token: str | None, policy: Policy) -> Route:
-    """There is no permit while an outcome is unknown, so no charge is rerouted until it is."""
+    """The route for a permitted retry.
+
+    The gate gives no permit while an outcome is unknown, so such a charge is never rerouted.
+    """
     last = last_on_method(gate_input, token)
     same = Route(processor=last.processor, merchant_account=last.merchant_account)
-    # A token that has not been tried, or has just been updated, belongs where it is.
+    # A new or just-updated token has no decline that would justify a reroute.
     if not policy.routes or permit.bucket is None:
         return same
     down = processors_down(gate_input.events)
@@ -33,7 +39,7 @@ def route_for(gate_input: GateInput, permit: Permit, token: str | None, policy: 
 
 
 def last_on_method(gate_input: GateInput, token: str | None) -> Attempt:
-    """The payment's latest attempt on `token`, else any payment's, else the payment's latest."""
+    """The latest attempt, preferring those on `token`, and then those of this payment."""
     return max(
         gate_input.attempts,
         key=lambda a: (
@@ -46,15 +52,15 @@ def last_on_method(gate_input: GateInput, token: str | None) -> Attempt:
 
 
 def internal_id(attempt_id: str) -> str:
-    """A reroute's id is the attempt's own, then `~` and a mark of its own."""
-    return attempt_id.partition("~")[0]
+    """The id of the original attempt, if this one is a reroute, and otherwise its own id."""
+    return attempt_id.partition(REROUTE_SEPARATOR)[0]
 
 
 def processors_down(events: Sequence[Event]) -> set[str | None]:
-    news = [event for event in events if event.type in ("processor_down", "processor_up")]
-    # At one instant "up" comes last: no charge is moved on doubtful news.
-    news.sort(key=lambda event: (event.occurred_at, event.type))
-    latest = {event.processor: event.type for event in news}
+    status_events = [event for event in events if event.type in ("processor_down", "processor_up")]
+    # At equal times "up" sorts last, so conflicting reports cause no failover.
+    status_events.sort(key=lambda event: (event.occurred_at, event.type))
+    latest = {event.processor: event.type for event in status_events}
     return {processor for processor, state in latest.items() if state == "processor_down"}
 
 

@@ -1,4 +1,4 @@
-"""Chooses a time inside each permit: the model's, else by rules, or as the arm says."""
+"""Runs each payment's retry strategy, to choose one of the times that its permit allows."""
 
 import logging
 from collections import defaultdict
@@ -19,6 +19,8 @@ logger = logging.getLogger(__name__)
 
 
 class TimingTask(NamedTuple):
+    """A permitted retry that needs a time. `proposed` means that the caller has named one."""
+
     payment_id: str
     permit: Permit
     strategy: Strategy
@@ -27,7 +29,7 @@ class TimingTask(NamedTuple):
 
 
 class ChosenTime(NamedTuple):
-    """`fallback` says why the rules stood in for a model."""
+    """A retry's time. `fallback` says why the `rules` strategy was used instead of a model."""
 
     at: int
     method: TimingMethod
@@ -37,20 +39,24 @@ class ChosenTime(NamedTuple):
 
 
 def choose_times(tasks: Sequence[TimingTask]) -> list[ChosenTime | Refusal]:
-    """A refusal comes only from a control arm that has no retry to offer, never from a model."""
+    """Choose a time for each task. Only the `fixed` and `provider` strategies can refuse."""
     chosen = {index: choice for index, task in enumerate(tasks) if (choice := _without_model(task))}
-    waiting: dict[int, list[int]] = defaultdict(list)
+    by_model: dict[int, list[int]] = defaultdict(list)
     for index, task in enumerate(tasks):
         if index not in chosen:
-            waiting[id(task.strategy.model)].append(index)
-    for indices in waiting.values():
+            by_model[id(task.strategy.model)].append(index)
+    for indices in by_model.values():
         group = [tasks[index] for index in indices]
         plans = _plans(group[0].strategy.model, group)
         chosen.update(zip(indices, map(_from_plan, group, plans), strict=True))
-    return [chosen[index] for index in range(len(tasks))]
+    choices = [chosen[index] for index in range(len(tasks))]
+    for task, choice in zip(tasks, choices, strict=True):
+        assert isinstance(choice, Refusal) or task.permit.allows(choice.at), "forbidden retry time"
+    return choices
 
 
 def _without_model(task: TimingTask) -> ChosenTime | Refusal | None:
+    """The choice for a task that needs no model, or None if it needs one."""
     permit, strategy = task.permit, task.strategy
     if task.proposed:
         return ChosenTime(permit.earliest, "proposed")
@@ -75,9 +81,11 @@ def _plans(model: TimingModel | None, tasks: Sequence[TimingTask]) -> Sequence[P
         return model.plan([task.permit for task in tasks], [task.explain for task in tasks])
     except Exception:
         if len(tasks) > 1:
-            # One odd request must not cost the others their model.
+            # Plan each task alone, so that only the one that fails loses the model.
             return [plan for task in tasks for plan in _plans(model, [task])]
-        logger.exception("model %s failed, so the rules time this retry", model.version)
+        logger.exception(
+            "model %s failed, so this retry falls back to the rules strategy", model.version
+        )
         return ["model_failed"]
 
 

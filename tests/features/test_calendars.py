@@ -13,7 +13,7 @@ YEAR = range(2026, 2027)
 
 
 @pytest.mark.parametrize(
-    ("country", "words", "month", "days"),
+    ("country", "description", "month", "days"),
     [
         ("GB", "the 25th of the month, or the working day before", 12, [24]),
         ("GB", "the 25th of the month, or the working day after", 12, [29]),
@@ -26,15 +26,15 @@ YEAR = range(2026, 2027)
         ("??", "the last Friday of the month", 1, [30]),
     ],
 )
-def test_paydays_follow_the_countrys_weekends_and_holidays(country, words, month, days):
-    column = [calendar.words for calendar in CALENDARS].index(words)
+def test_paydays_follow_the_countrys_weekends_and_holidays(country, description, month, days):
+    column = [calendar.description for calendar in CALENDARS].index(description)
     cells = payday_table(YEAR, working_days(country, YEAR))[:, column]
     paid = [date(2026, 1, 1) + timedelta(int(day)) for day in np.flatnonzero(cells % AGES == 0)]
     assert [day.day for day in paid if day.month == month] == days
     assert np.array_equal(np.diff(cells // AGES) == 1, cells[1:] % AGES == 0)
 
 
-def test_place_in_month_agrees_with_the_calendar():
+def test_day_in_month_agrees_with_the_calendar():
     for day in range(10_957, 47_400, 3):
         real = date(1970, 1, 1) + timedelta(day)
         left = monthrange(real.year, real.month)[1] - real.day

@@ -22,7 +22,7 @@ def whole():
     return dataset(simulation().log.attempts, simulation().log.events)
 
 
-def test_a_row_tells_of_its_customers_past_and_its_own_time():
+def test_a_row_describes_the_customers_history_and_the_retry_time():
     earlier = {"payment_id": "april"}
     log = [
         attempt(-30 * 24, **earlier),
@@ -79,7 +79,7 @@ def test_a_log_split_by_customer_gives_the_same_rows(whole):
     pd.testing.assert_frame_equal(pd.concat(parts).sort_index(), whole.sort_index())
 
 
-def test_counts_and_clocks_match_a_plain_join(whole):
+def test_counts_and_local_times_match_a_plain_join(whole):
     attempts = simulation().log.attempts
     known_at = attempts["resolved_at"].fillna(attempts["attempted_at"])
     scheduled = (attempts["status"] == "succeeded") & (attempts["initiator"] == "merchant")

@@ -18,7 +18,7 @@ def test_scheduled_retries_are_labels_and_first_attempts_are_not():
     assert labels(attempt(24), attempt(48, "91"), attempt(72, **PAID)) == [1, 2, 3]
 
 
-def test_a_retry_that_meets_a_hard_decline_is_a_failure_and_the_next_is_no_label():
+def test_a_retry_that_meets_a_hard_decline_is_a_failure_and_the_next_is_not_a_label():
     assert labels(attempt(24, "43"), attempt(48, **PAID)) == [1]
 
 
@@ -35,22 +35,22 @@ def test_a_retry_that_meets_a_hard_decline_is_a_failure_and_the_next_is_no_label
         attempt(24, None, decline_code="duplicate_transaction"),
     ],
 )
-def test_an_outcome_that_timing_did_not_bring_about_is_no_label(retry):
+def test_an_outcome_that_does_not_depend_on_timing_is_not_a_label(retry):
     assert labels(retry) == []
 
 
 @pytest.mark.parametrize(
-    "news", [updated(5), event(5, "payment_paid"), event(5, "payment_closed")], ids=str
+    "change", [updated(5), event(5, "payment_paid"), event(5, "payment_closed")], ids=str
 )
-def test_a_retry_after_an_update_or_the_payments_end_is_no_label(news):
-    assert labels(attempt(24, **PAID), events=[news]) == []
+def test_a_retry_after_an_update_or_the_payments_end_is_not_a_label(change):
+    assert labels(attempt(24, **PAID), events=[change]) == []
 
 
 def test_retries_on_an_updated_card_are_labels_again_once_it_has_been_declined():
     assert labels(attempt(24), attempt(48, **PAID), events=[updated(5)]) == [2]
 
 
-def test_a_retry_made_before_the_decline_was_known_is_no_label():
+def test_a_retry_made_before_the_decline_was_known_is_not_a_label():
     assert labels(attempt(24, **PAID), first=attempt(0, resolved_at=at(30))) == []
 
 

@@ -21,7 +21,7 @@ from tests.support.fitted import fitted, history, permits, simulation
 from tests.support.records import at, attempt, policy
 
 
-def test_the_compiled_walk_gives_xgboosts_own_chances():
+def test_the_compiled_tree_inference_gives_xgboosts_own_probabilities():
     model, observed = fitted().model, observe(history())
     rows = observed.rows[observed.retries()[:3000]]
     known, questions = model.known(history(), observed), observed.questions(rows["follows"])
@@ -32,7 +32,7 @@ def test_the_compiled_walk_gives_xgboosts_own_chances():
     np.testing.assert_allclose(outlook.probabilities[:, 0], expit(margins), atol=1e-5)
 
 
-def test_a_request_gets_the_features_and_chance_that_its_retry_had_in_training():
+def test_a_request_gets_the_features_and_probability_that_its_retry_had_in_training():
     model, log, indices = fitted().model, simulation().log, timed_retries(history())
     dataset = timing_dataset(log.attempts, history(), policy().usd_rates)
     dataset["chance"] = model.probabilities(history(), indices)
@@ -57,7 +57,7 @@ def test_a_request_gets_the_features_and_chance_that_its_retry_had_in_training()
     assert compared > 25
 
 
-def test_a_chance_uses_only_outcomes_known_at_its_decision_whatever_else_is_scored():
+def test_a_probability_uses_only_outcomes_known_at_its_decision_whatever_else_is_scored():
     slow = attempt(-48, payment_id="slow", resolved_at=at(30))
     own = [attempt(-700, payment_id="old"), attempt(0), attempt(24), attempt(48), attempt(72)]
 
@@ -71,7 +71,7 @@ def test_a_chance_uses_only_outcomes_known_at_its_decision_whatever_else_is_scor
     np.testing.assert_allclose(together[2:], probabilities([slow, *own], slice(2, None)), rtol=1e-5)
 
 
-def test_an_attempt_that_is_no_timed_retry_has_no_chance():
+def test_an_attempt_that_is_no_timed_retry_has_no_probability():
     first = np.flatnonzero(observe(history()).row_of >= 0)[:1]
     assert np.isnan(fitted().model.probabilities(history(), first)).all()
 
@@ -120,3 +120,18 @@ def test_a_cut_off_model_is_refused(saved):
     arrays.write_bytes(arrays.read_bytes()[:5000])
     with pytest.raises(InvalidInputError, match="cannot be read"):
         Model.load(saved, "1")
+
+
+def test_the_feature_columns_are_those_that_the_stored_format_was_trained_on():
+    """Stored trees refer to features by column, so changing the columns needs a new FORMAT."""
+    columns = {
+        1: """
+            amount_usd declines first_answer last_answer earlier_approvals earlier_declines
+            earlier_recoveries days_since_approval hours_since_decline days_past_due local_hour
+            weekday day_of_month days_to_month_end approvals_near_day_of_month
+            declines_near_day_of_month approvals_near_day_of_fortnight
+            declines_near_day_of_fortnight approvals_on_weekday declines_on_weekday habit_margin
+            chance_short chance_held chance_lost chance_refused market funding day_off
+        """
+    }
+    assert list(MODEL_FEATURES) == columns[FORMAT].split()

@@ -10,6 +10,6 @@ def test_rows_share_a_number_exactly_when_they_are_equal(widths, rows):
     rng = np.random.default_rng(rows)
     table = np.column_stack([rng.integers(-1, width - 1, rows) for width in widths])
     table = np.concatenate([table, table[::3]])
-    which, examples = group_rows([*table.T, table[:, 0] > 0])
-    assert (table[examples][which] == table).all()
+    groups, examples = group_rows([*table.T, table[:, 0] > 0])
+    assert (table[examples][groups] == table).all()
     assert len(examples) == len(set(map(tuple, table.tolist())))

@@ -9,7 +9,7 @@ from tests.support.records import START, attempt, policy
 VOCABULARIES = load_policy().base.codes
 
 
-def read(network=None, processor=None, code=None, response=None, advice=None, method="card"):
+def classify(network=None, processor=None, code=None, response=None, advice=None, method="card"):
     return classify_decline(
         DeclineCodes(method, network, processor, code, response, advice), VOCABULARIES
     )
@@ -77,10 +77,10 @@ def read(network=None, processor=None, code=None, response=None, advice=None, me
         ("mastercard", None, None, "Q7", None, "unrecognised"),
     ],
 )
-def test_a_card_decline_is_read_in_order_of_authority(
+def test_a_card_decline_is_classified_in_order_of_precedence(
     network, processor, code, response, advice, bucket
 ):
-    assert read(network, processor, code, response, advice).bucket == bucket
+    assert classify(network, processor, code, response, advice).bucket == bucket
 
 
 @pytest.mark.parametrize(
@@ -100,20 +100,20 @@ def test_a_card_decline_is_read_in_order_of_authority(
     ],
 )
 def test_a_bank_debit_is_retried_only_for_lack_of_funds(method, code, response, bucket):
-    assert read(code=code, response=response, method=method).bucket == bucket
+    assert classify(code=code, response=response, method=method).bucket == bucket
 
 
 @pytest.mark.parametrize(
     ("advice", "hours"), [("02", 0), ("24", 1), ("25", 24), ("26", 48), ("29", 192), ("30", 240)]
 )
 def test_mastercard_advice_sets_the_wait(advice, hours):
-    assert read("mastercard", response="51", advice=advice).wait_hours == hours
+    assert classify("mastercard", response="51", advice=advice).wait_hours == hours
 
 
 def test_only_a_network_s_own_ban_is_binding():
-    assert read("visa", "stripe", "stolen_card").binding
-    assert not read("visa", "stripe", "fraudulent").binding
-    assert not read("jcb", response="43").binding
+    assert classify("visa", "stripe", "stolen_card").binding
+    assert not classify("visa", "stripe", "fraudulent").binding
+    assert not classify("jcb", response="43").binding
 
 
 @pytest.mark.parametrize(
@@ -125,10 +125,10 @@ def test_only_a_network_s_own_ban_is_binding():
         ("5C", 2026, "customer_action"),
     ],
 )
-def test_visa_codes_are_read_as_of_their_date(code, year, bucket):
-    effective = load_policy()
-    era = effective.era(to_micros(START.replace(year=year)))
-    assert effective.classification(profile_of(attempt()), (None, code, None), era).bucket == bucket
+def test_visa_codes_are_classified_as_of_their_date(code, year, bucket):
+    built_in = load_policy()
+    era = built_in.era(to_micros(START.replace(year=year)))
+    assert built_in.classification(profile_of(attempt()), (None, code, None), era).bucket == bucket
 
 
 def test_a_policy_can_move_a_code_and_add_a_wait():

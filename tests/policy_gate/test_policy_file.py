@@ -25,7 +25,7 @@ ROUTE = (
         ('[schedule]\nmax_retries = "8"', "max_retries"),
         ("[schedule]\nwindow_days = -1", "window_days"),
         ("[schedule]\nwindow_days = nan", "window_days"),
-        ("[schedule]\nfixed_days = [3, 1]", "must rise"),
+        ("[schedule]\nfixed_days = [3, 1]", "must increase"),
         ('[runs]\ntimes = ["9am"]', "runs.times"),
         ('[runs]\ntimezone = "Mars"', "IANA"),
         ("[schedule\n", "line 3"),
@@ -57,9 +57,15 @@ def test_a_file_as_windows_saves_it_is_the_same_policy(tmp_path):
     assert load_policy(saved).document == load_policy(clean).document
 
 
-def test_the_digest_changes_with_a_term_although_the_version_does_not():
+def test_the_digest_changes_with_a_setting_although_the_version_does_not():
     assert policy("schedule.max_retries = 3").digest != policy("schedule.max_retries = 4").digest
     assert pickle.loads(pickle.dumps(policy())).digest == policy().digest
+
+
+def test_an_unchanged_policy_keeps_the_digest_that_stored_decisions_cite():
+    """These are the digests of release 0.1.0. Only a change to a built-in setting may move them."""
+    assert load_policy().digest == "bd8494bb5ee31608"
+    assert parse_policy('version = "1"\nschedule.max_retries = 3').digest == "dc4cd99482f112f7"
 
 
 def test_the_policy_as_shown_can_be_used_as_a_file():
@@ -75,6 +81,6 @@ def test_the_policy_as_shown_can_be_used_as_a_file():
     )
 
 
-def test_a_raised_limit_gets_a_caution():
+def test_a_raised_limit_gets_a_warning():
     assert policy_warnings(policy()) == []
     assert "visa" in policy_warnings(policy("networks.visa.max_declines_30d = 20"))[0]

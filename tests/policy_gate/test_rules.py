@@ -1,4 +1,4 @@
-"""What the naive checker does not know: new methods, providers' retries, runs and segments."""
+"""Rules that the naive checker does not cover: new methods, provider retries, runs, segments."""
 
 import pytest
 
@@ -14,32 +14,36 @@ ACH = {"method": "ach", "network": None}
 PIX = {"method": "pix_automatico", "network": None, "decline_code": "insufficient_funds"}
 
 
-def verdict(*facts, now=50, text="", proposed=None, **asked):
-    events, effective = [f for f in facts if not isinstance(f, Attempt)], policy(text)
-    attempts = merge_reports([f for f in facts if isinstance(f, Attempt)], events, effective)
+def gate_result(*facts, now=50, text="", proposed=None, **options):
+    events, loaded = [f for f in facts if not isinstance(f, Attempt)], policy(text)
+    attempts = merge_reports([f for f in facts if isinstance(f, Attempt)], events, loaded)
     proposed_at = None if proposed is None else to_micros(at(proposed))
     return evaluate(
-        [GateInput("inv", to_micros(at(now)), attempts, events, proposed_at=proposed_at, **asked)],
-        effective,
+        [
+            GateInput(
+                "inv", to_micros(at(now)), attempts, events, proposed_at=proposed_at, **options
+            )
+        ],
+        loaded,
     )[0]
 
 
-def rule(*facts, **asked):
-    ruling = verdict(*facts, **asked).ruling
+def rule(*facts, **options):
+    ruling = gate_result(*facts, **options).ruling
     return "retry" if isinstance(ruling, Permit) else f"{ruling.action} {ruling.rule_id}"
 
 
-def allowed(*facts, **asked):
+def allowed(*facts, **options):
     return [
-        tuple(round(hours_of(to_datetime(t)), 3) for t in span)
-        for span in verdict(*facts, **asked).allowed
+        tuple(round(hours_of(to_datetime(t)), 3) for t in interval)
+        for interval in gate_result(*facts, **options).allowed
     ]
 
 
 def test_an_update_with_a_new_token_moves_the_payment_and_leaves_the_old_one_blocked():
     facts = attempt(0, "43"), updated(5, new_payment_method_id="new")
     assert rule(*facts) == "retry"
-    assert verdict(*facts).payment_method_id == "new"
+    assert gate_result(*facts).payment_method_id == "new"
     assert rule(*facts, payment_method_id="pm") == "stop decline.never_retry"
 
 
@@ -50,19 +54,19 @@ def test_the_old_token_stays_blocked_when_the_new_one_is_the_same_card():
     assert rule(*facts, payment_method_id="pm") == "stop decline.never_retry"
 
 
-def test_updates_that_go_round_end_at_the_last():
+def test_a_cycle_of_updates_ends_at_the_latest_token():
     there, back = (
         updated(5, new_payment_method_id="new"),
         updated(6, payment_method_id="new", new_payment_method_id="pm"),
     )
-    assert verdict(attempt(0), there, back).payment_method_id == "pm"
+    assert gate_result(attempt(0), there, back).payment_method_id == "pm"
 
 
 def test_an_update_at_the_instant_of_a_hard_decline_does_not_lift_it():
     assert rule(attempt(0, "43"), updated(0)) == "stop decline.never_retry"
 
 
-def test_a_move_to_another_card_lifts_no_block_of_that_card_s():
+def test_a_move_to_another_card_does_not_lift_that_card_s_block():
     stolen = attempt(-9, "43", payment_id="old", payment_method_id="new")
     assert (
         rule(stolen, attempt(0), updated(5, new_payment_method_id="new"))
@@ -127,7 +131,7 @@ def test_a_person_may_not_present_again_what_the_rail_forbids():
 
 
 @pytest.mark.parametrize(
-    ("news", "expected"),
+    ("later_facts", "expected"),
     [
         ((), "hold payment.provider_retry"),
         ((attempt(10, trigger="manual"),), "hold payment.provider_retry"),
@@ -135,9 +139,10 @@ def test_a_person_may_not_present_again_what_the_rail_forbids():
         ((event(2, "provider_retry_cancelled"),), "retry"),
     ],
 )
-def test_a_provider_s_retry_holds_until_it_is_made_or_cancelled(news, expected):
+def test_a_provider_s_retry_causes_a_hold_until_it_is_made_or_cancelled(later_facts, expected):
     assert (
-        rule(attempt(0), event(1, "provider_retry_scheduled", retry_at=at(24)), *news) == expected
+        rule(attempt(0), event(1, "provider_retry_scheduled", retry_at=at(24)), *later_facts)
+        == expected
     )
 
 
@@ -194,7 +199,9 @@ def test_quiet_hours_are_the_customer_s_and_may_pass_midnight():
 
 
 def test_a_held_proposal_says_when_it_would_be_allowed():
-    ruling = verdict(attempt(0, network="mastercard", advice_code="26"), now=1, proposed=5).ruling
+    ruling = gate_result(
+        attempt(0, network="mastercard", advice_code="26"), now=1, proposed=5
+    ).ruling
     assert (ruling.action, to_datetime(ruling.ask_again_at)) == ("hold", at(48))
 
 
@@ -233,7 +240,7 @@ def test_the_last_matching_segment_in_force_wins(fields, now, days):
 
 def test_a_rule_that_fails_allows_nothing(monkeypatch):
     monkeypatch.setattr(
-        gate, "RULES", (*RULES, RULES[0]._replace(blocked=lambda s, effective: 1 / 0))
+        gate, "RULES", (*RULES, RULES[0]._replace(blocked=lambda state, effective: 1 / 0))
     )
     assert rule(attempt(0)) == "hold gate.rule_failed"
 

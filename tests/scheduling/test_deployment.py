@@ -17,7 +17,7 @@ ALL_FIXED = [Arm("control", "fixed", 1.0)]
 
 
 @dataclass
-class Waits:
+class WaitingModel:
     """A model that waits as many hours as its version says."""
 
     version: str
@@ -27,7 +27,9 @@ class Waits:
 
 
 def decision(attempts, *experiments, text="", explore=0):
-    deployment = Deployment(Waits("1"), [LoadedExperiment(one, Waits) for one in experiments])
+    deployment = Deployment(
+        WaitingModel("1"), [LoadedExperiment(one, WaitingModel) for one in experiments]
+    )
     case = GateInput("inv", to_micros(attempts[-1].attempted_at), attempts)
     return decide([DecisionContext(case, "dec_1")], policy(text, explore), deployment)[0]
 
@@ -47,7 +49,7 @@ def test_the_draw_is_the_same_in_every_release():
     )
 
 
-def test_each_experiment_draws_afresh():
+def test_assignments_are_independent_between_experiments():
     one, other = experiment(name="one"), experiment(name="other")
     same = sum(one.arm_index(f"cus_{n}") == other.arm_index(f"cus_{n}") for n in range(4000))
     assert same == pytest.approx(2000, abs=120)
@@ -84,7 +86,7 @@ def test_no_later_decline_moves_a_payment_into_or_out_of_a_cohort(first, inside)
 
 
 @pytest.mark.parametrize("hours", [-30, 60 * WEEK])
-def test_a_hold_takes_every_payment_old_or_new(hours):
+def test_a_traffic_pin_takes_every_payment_old_or_new(hours):
     assert decision([attempt(hours)], experiment(ALL_FIXED, weeks=None)).timing_method == "fixed"
 
 
@@ -112,7 +114,7 @@ def test_no_arm_gets_past_the_gate():
     assert (made.action, made.model_version, made.shadow) == ("stop", None, None)
 
 
-def test_an_experiment_outranks_the_timing_it_began_under_and_no_other():
+def test_an_experiment_overrides_only_the_strategy_that_the_policy_had_when_it_started():
     arms, fixed = [Arm("all", "2", 1.0)], 'schedule.timing = "fixed"'
     assert decision([attempt(0)], experiment(arms, text=fixed), text=fixed).model_version == "2"
     assert decision([attempt(0)], experiment(arms), text=fixed).timing_method == "fixed"

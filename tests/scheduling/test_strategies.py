@@ -6,6 +6,7 @@ import pytest
 from recoup.domain.times import to_micros
 from recoup.model.interface import Plan
 from recoup.policy_gate.gate import GateInput
+from recoup.scheduling import strategies
 from recoup.scheduling.context import DecisionContext
 from recoup.scheduling.deployment import Deployment
 from recoup.scheduling.scheduler import decide
@@ -36,7 +37,7 @@ def test_the_fixed_schedule_is_even_by_default_and_leaves_time_to_confirm_the_la
     assert retry_hours(FIXED + "schedule.max_retries = 4") == [84, 168, 252, 14 * DAY - 0.25]
 
 
-def test_the_merchant_s_own_schedule_ends_where_it_ends():
+def test_the_merchant_s_own_schedule_stops_after_its_last_day():
     decisions, last = always_failing(FIXED + "schedule.fixed_days = [1, 3, 5]")
     assert [hours_of(one.retry_at) for one in decisions] == [24, 72, 120]
     assert (last.action, last.reason) == ("stop", "schedule_finished")
@@ -74,7 +75,7 @@ def test_rules_try_again_sooner_after_an_outage_than_after_a_lack_of_funds():
     assert retry_hours(code="91")[0] < 8 < 24 < retry_hours(code="51")[0]
 
 
-class Stub:
+class FakeModel:
     version = "7"
 
     def __init__(self, answer):
@@ -86,7 +87,9 @@ class Stub:
 
 
 def test_a_model_s_plan_is_shown_in_the_decision():
-    model = Stub(lambda permit: Plan([permit.earliest, permit.latest], [0.4, 0.2], {"hour": 3}))
+    model = FakeModel(
+        lambda permit: Plan([permit.earliest, permit.latest], [0.4, 0.2], {"hour": 3})
+    )
     made = decision([attempt(0)], model=model)
     assert (made.timing_method, made.model_version, made.success_probability) == ("model", "7", 0.4)
     assert [step.at for step in made.plan] == [made.retry_at, at(14 * DAY - 0.25)]
@@ -96,9 +99,9 @@ def test_a_model_s_plan_is_shown_in_the_decision():
     ("model", "fallback"),
     [
         (None, "no_model"),
-        (Stub(lambda permit: "thin_cohort"), "thin_cohort"),
-        (Stub(lambda permit: 1 / 0), "model_failed"),
-        (Stub(lambda permit: Plan([permit.earliest - 1], [0.9], {})), "model_failed"),
+        (FakeModel(lambda permit: "thin_cohort"), "thin_cohort"),
+        (FakeModel(lambda permit: 1 / 0), "model_failed"),
+        (FakeModel(lambda permit: Plan([permit.earliest - 1], [0.9], {})), "model_failed"),
     ],
 )
 def test_a_missing_thin_or_broken_model_falls_back_to_rules_and_says_so(model, fallback):
@@ -110,8 +113,14 @@ def test_a_missing_thin_or_broken_model_falls_back_to_rules_and_says_so(model, f
     assert made.retry_at == by_rules.retry_at
 
 
+def test_a_strategy_that_picks_a_forbidden_time_makes_no_decision(monkeypatch):
+    monkeypatch.setattr(strategies, "rules_time", lambda permit: permit.earliest - 1)
+    with pytest.raises(AssertionError, match="forbidden retry time"):
+        decision([attempt(0)], 'schedule.timing = "rules"')
+
+
 def test_a_refused_payment_never_reaches_the_model():
-    model = Stub(lambda permit: "thin_cohort")
+    model = FakeModel(lambda permit: "thin_cohort")
     made = decision([attempt(0, "43")], model=model)
     assert (made.action, made.success_probability, made.plan, model.asked) == (
         "stop",
@@ -133,16 +142,16 @@ def test_exploration_takes_its_share_and_at_most_one_step_a_payment():
 
 
 def test_the_stored_propensity_is_how_often_that_part_of_day_is_drawn():
-    effective = policy("schedule.window_days = 2", explore=1)
-    asks = [
+    exploring = policy("schedule.window_days = 2", explore=1)
+    contexts = [
         DecisionContext(
             GateInput(f"i{k}", to_micros(at(0)), [attempt(payment_id=f"i{k}", country=None)]),
             "dec_1",
         )
         for k in range(1800)
     ]
-    made = decide(asks, effective, Deployment())
+    made = decide(contexts, exploring, Deployment())
     parts = Counter((one.retry_at.date(), one.retry_at.hour // 6) for one in made)
     assert {one.propensity for one in made} == {1 / len(parts)}
     assert all(abs(count / len(made) - 1 / len(parts)) < 0.03 for count in parts.values())
-    assert decide(asks[:5], effective, Deployment()) == made[:5]
+    assert decide(contexts[:5], exploring, Deployment()) == made[:5]

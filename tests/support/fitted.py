@@ -1,4 +1,4 @@
-"""One small simulated merchant and its model, shared by the tests of features and timing."""
+"""A small simulated merchant and the model fitted to it, shared between tests."""
 
 from functools import cache
 
@@ -27,9 +27,9 @@ def fitted():
 
 
 def permits(*histories, text=""):
-    """A permit for the last attempt of each list, asked as soon as its outcome is known."""
+    """A permit for the last attempt of each list, evaluated as soon as its outcome is known."""
     cases = [
         GateInput(own[-1].payment_id, to_micros(own[-1].resolved_at or own[-1].attempted_at), own)
         for own in histories
     ]
-    return [verdict.ruling for verdict in evaluate(cases, policy(text))]
+    return [result.ruling for result in evaluate(cases, policy(text))]

@@ -1,4 +1,4 @@
-"""Seeded random histories that crowd the limits."""
+"""Seeded random histories that come close to the limits, and often pass them."""
 
 import random
 
@@ -86,11 +86,15 @@ def _rail_attempts(rng):
 
     def make(hour, payment, token):
         bad = rng.random() < 0.02
-        words = None if soft else "stolen_card" if bad else "insufficient_funds"
+        decline_code = None if soft else "stolen_card" if bad else "insufficient_funds"
         late = at(hour + 30) if soft and payment == "inv" and rng.random() < 0.3 else None
         ids = {"payment_id": payment, "payment_method_id": token}
         return attempt(
-            hour, hard if bad else soft, decline_code=words, resolved_at=late, **ids | _LOCAL | rail
+            hour,
+            hard if bad else soft,
+            decline_code=decline_code,
+            resolved_at=late,
+            **ids | _LOCAL | rail,
         )
 
     return make

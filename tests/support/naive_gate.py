@@ -1,6 +1,6 @@
 """The default rules, written again as plainly as possible and sharing no code with the gate.
 
-It knows only the codes in its own small table, and it asks about one time at once.
+It knows only the codes in its own small table, and it checks one time per call.
 """
 
 from datetime import time, timedelta
@@ -46,20 +46,20 @@ def forbids(
     attempts = sorted(attempts, key=lambda a: a.attempted_at)
     own = [a for a in attempts if a.payment_id == payment_id]
     last = own[-1]
-    prints = {a.fingerprint for a in attempts if a.payment_method_id == last.payment_method_id} - {
-        None
-    }
-    tokens = {a.payment_method_id for a in attempts if a.fingerprint in prints} | {
+    fingerprints = {
+        a.fingerprint for a in attempts if a.payment_method_id == last.payment_method_id
+    } - {None}
+    tokens = {a.payment_method_id for a in attempts if a.fingerprint in fingerprints} | {
         last.payment_method_id
     }
     card = [a for a in attempts if a.payment_method_id in tokens]
     updates = [e.occurred_at for e in events if e.verified and e.payment_method_id in tokens]
-    held = [when for token, when in reserved if token in tokens]
+    reserved_times = [when for token, when in reserved if token in tokens]
     checks = {
         "state": _state(payment_id, own, events),
         "decline": _decline(own, card, updates, manual, at),
         "budget": _budget(own, updates, manual, at, retries, window),
-        "counter": last.method == "card" and _counters(last, card, held, at),
+        "counter": last.method == "card" and _counters(last, card, reserved_times, at),
         "rail": last.method != "card" and _rail(own, manual, at),
     }
     return next((name for name, broken in checks.items() if broken), None)
@@ -109,11 +109,11 @@ def _budget(own, updates, manual, at, retries, window):
     return too_soon or at > own[0].attempted_at + min(window, 60 * DAY)
 
 
-def _counters(last, card, held, at):
+def _counters(last, card, reserved_times, at):
     counted = [a for a in card if a.status != "succeeded"]
     if last.network == "visa":
         counted = [a for a in counted if a.initiator == "merchant"]
-    times = [a.attempted_at for a in counted] + held + [at]
+    times = [a.attempted_at for a in counted] + reserved_times + [at]
     limits = [(15, 30 * DAY)]
     if last.network == "mastercard":
         limits = [(7 if last.country == "BR" else 10, DAY), (35, 30 * DAY)]

@@ -64,7 +64,7 @@ def as_json(record):
 
 
 class Billing(DecisionService):
-    """A desk whose clock a test moves."""
+    """A decision service whose clock the test controls."""
 
     def __init__(self, url, text="", deployment=None):
         self.hours = 0.0

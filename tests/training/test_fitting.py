@@ -29,7 +29,7 @@ def test_the_model_beats_a_fixed_schedule_with_fewer_retries():
     assert model.retries.sum() < 0.8 * fixed.retries.sum()
 
 
-def test_the_chances_hold_on_the_latest_retries():
+def test_the_probabilities_are_calibrated_on_the_latest_retries():
     metrics, bins = fitted().metrics, fitted().calibration
     assert metrics["log_loss"] < 0.92 * metrics["log_loss_of_constant"]
     assert metrics["calibration_error"] < 0.04
@@ -45,12 +45,12 @@ def test_the_rate_at_which_waiting_customers_leave_is_learned():
 def test_the_split_is_by_time_and_keeps_payments_whole():
     observed = observe(history())
     split, rows = split_by_time(observed), observed.rows
-    grow, stop, latest = (rows[part] for part in split[:3])
-    assert grow["opened_at"].max() < stop["opened_at"].min()
-    assert rows["opened_at"][split.usable].max() < latest["opened_at"].min()
-    assert not set(rows["payment"][split.usable]) & set(latest["payment"])
-    assert not set(grow["payment"]) & set(stop["payment"])
-    assert len(grow) + len(stop) + len(latest) == len(observed.retries())
+    train, validation, test = (rows[part] for part in split[:3])
+    assert train["opened_at"].max() < validation["opened_at"].min()
+    assert rows["opened_at"][split.usable].max() < test["opened_at"].min()
+    assert not set(rows["payment"][split.usable]) & set(test["payment"])
+    assert not set(train["payment"]) & set(validation["payment"])
+    assert len(train) + len(validation) + len(test) == len(observed.retries())
 
 
 def test_nothing_known_after_until_reaches_the_model():
@@ -81,7 +81,7 @@ def test_nothing_known_after_until_reaches_the_model():
         ],
     ],
 )
-def test_a_log_that_cannot_teach_leaves_every_payment_to_the_rules(attempts):
+def test_a_log_with_too_little_data_leaves_every_payment_to_the_rules(attempts):
     made = fit_model(history_of(Log(frame_of(attempts), []), policy()), policy(), FitOptions())
     assert made.model.parts.population.methods == ()
     assert "Every payment stays on rules" in made.notes[-1]
@@ -94,7 +94,7 @@ def test_a_thin_method_stays_on_rules_and_training_says_so():
     assert "bacs_debit stay on rules" in notes
 
 
-def test_training_says_that_a_fixed_schedule_teaches_little_of_other_waits():
+def test_training_says_that_a_fixed_schedule_shows_little_about_other_waits():
     def notes(log_history):
         observed = observe(log_history)
         rows = observed.rows[observed.retries()]
@@ -127,17 +127,17 @@ def test_tuning_starts_from_the_defaults_and_keeps_the_best_trial():
     assert best.trial == min(trials, key=lambda trial: trial.metrics["stopping_log_loss"])
 
 
-def test_chances_that_are_off_or_say_nothing_are_caught():
-    latest = sample(3, 1)
-    true = 1 / (1 + 4 * np.exp(-latest.table[:, 0]))
-    usual = latest.succeeded.mean()
-    assert check(latest, true, usual)[2:] == (False, False)
-    assert check(latest, true * 0.7, usual).miscalibrated
-    assert check(latest, np.full(len(true), usual), usual).misleads
+def test_miscalibrated_or_uninformative_probabilities_are_caught():
+    test = sample(3, 1)
+    true = 1 / (1 + 4 * np.exp(-test.table[:, 0]))
+    usual = test.succeeded.mean()
+    assert check(test, true, usual)[2:] == (False, False)
+    assert check(test, true * 0.7, usual).miscalibrated
+    assert check(test, np.full(len(true), usual), usual).misleads
 
 
 @pytest.mark.parametrize("part", [*DIAL_SIZES, "curves", "answers", "priors"])
-def test_slopes_match_the_change_in_likelihood(part):
+def test_gradients_match_the_change_in_likelihood(part):
     observed = observe(history())
     known = fitted().model.known(history(), observed)
     runs, troubled = runs_of(observed.rows, np.ones(len(observed.rows), bool))
@@ -161,7 +161,7 @@ def test_slopes_match_the_change_in_likelihood(part):
     assert slope == pytest.approx((up - down) / 2, rel=0.03, abs=5e-4)
 
 
-def test_a_log_with_no_optional_fields_still_teaches_and_training_says_what_is_missing():
+def test_a_log_with_no_optional_fields_still_trains_and_training_says_what_is_missing():
     log, absent = simulation().log, ("customer_id", "issuer", "country", "timezone", "funding")
     bare = log.attempts.assign(
         **{name: log.attempts[name].cat.set_categories([]) for name in absent}

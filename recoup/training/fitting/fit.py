@@ -75,7 +75,7 @@ def fit_model(
         return Fitted(Model(), trained_until, notes, metrics=metrics)
 
     progress(f"Learning pay rhythms and issuers' habits from {len(attempts):,} attempts")
-    words = tuple(calendar.words if calendar.period_days else "" for calendar in CALENDARS)
+    words = tuple(calendar.description if calendar.period_days else "" for calendar in CALENDARS)
     parts = Parts.empty()._replace(population=population, calendars=words)
     known = Model(parts).known(history, observed)
     habits = fit_habits(known, split.usable, population, options.seed)

@@ -84,7 +84,7 @@ def habit_notes(known: Known, attempts: Array, population: Population) -> Iterat
         shares = by_market[market] / by_market[market, 1:].sum()
         by_words: dict[str, float] = defaultdict(float)
         for calendar, share in zip(CALENDARS, shares, strict=True):
-            by_words[calendar.words] += share * bool(calendar.period_days)
+            by_words[calendar.description] += share * bool(calendar.period_days)
         common = sorted((item for item in by_words.items() if item[1] >= 0.08), key=lambda i: -i[1])
         if common:
             paydays = "; ".join(f"{words} ({share:.0%})" for words, share in common[:4])

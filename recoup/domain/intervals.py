@@ -1,4 +1,4 @@
-"""Sets of allowed times, as closed intervals in order."""
+"""Sets of times, each held as a sorted list of closed intervals."""
 
 from collections.abc import Iterable
 from typing import TypeAlias
@@ -7,17 +7,17 @@ Intervals: TypeAlias = list[tuple[int, int]]
 
 
 def without(intervals: Intervals, blocked: Iterable[tuple[int, int]]) -> Intervals:
-    """What is left after removing open intervals that are in order of their starts."""
+    """Subtract the `blocked` intervals, which are open and sorted by their starts."""
     kept: Intervals = []
-    waiting = intervals[::-1]
+    remaining = intervals[::-1]
     for start, end in blocked:
-        while waiting and waiting[-1][0] < end:
-            low, high = waiting.pop()
+        while remaining and remaining[-1][0] < end:
+            low, high = remaining.pop()
             if low <= start:
                 kept.append((low, min(high, start)))
             if high >= end:
-                waiting.append((end, high))
-    return kept + waiting[::-1]
+                remaining.append((end, high))
+    return kept + remaining[::-1]
 
 
 def contains(intervals: Intervals, at: int) -> bool:
@@ -25,5 +25,5 @@ def contains(intervals: Intervals, at: int) -> bool:
 
 
 def next_from(intervals: Intervals, at: int) -> int | None:
-    """The first allowed time that is not before `at`."""
+    """The first time in the intervals that is not before `at`, if there is one."""
     return next((max(low, at) for low, high in intervals if high >= at), None)
