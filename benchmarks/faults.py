@@ -1,4 +1,4 @@
-"""The fault simulation at length: `python -m benchmarks.faults --payments 100000`."""
+"""Runs a long fault simulation: `python -m benchmarks.faults --payments 100000`."""
 
 import logging
 import tempfile
@@ -8,15 +8,19 @@ from collections import Counter
 import click
 
 from recoup.serving.decision_service import calm_the_collector
-from tests.execution.simulation import Simulation
+from tests.execution.simulation import FaultSimulation
 
 
 @click.command()
-@click.option("--payments", default=10_000, show_default=True)
-@click.option("--seed", default=1, show_default=True)
-@click.option("--database-url", help="An empty database. By default, a temporary SQLite file.")
+@click.option(
+    "--payments", default=10_000, show_default=True, help="Number of failed payments to simulate."
+)
+@click.option("--seed", default=1, show_default=True, help="Seed for the payments and the faults.")
+@click.option(
+    "--database-url", help="URL of an empty database. By default, a temporary SQLite file."
+)
 def main(payments, seed, database_url):
-    """Prints what went wrong on the way, and what the auditor found. Exits 1 if it found any."""
+    """Count the injected faults and the auditor's findings. Exit with 1 if there is a finding."""
     logging.disable(logging.WARNING)
     calm_the_collector()
     shown = set()
@@ -28,7 +32,7 @@ def main(payments, seed, database_url):
 
     with tempfile.TemporaryDirectory() as folder:
         url = database_url or f"sqlite:///{folder}/ledger.db"
-        with Simulation(url, seed, over_http=False, crashes=0.005, at_once=32) as simulation:
+        with FaultSimulation(url, seed, over_http=False, crashes=0.005, at_once=32) as simulation:
             simulation.run(payments, hours=30 * 24, step=2, progress=progress)
             findings, charges = simulation.findings(), simulation.bank.by_recoup()
     totals = {

@@ -1,4 +1,4 @@
-"""Webhooks and the worker, against the tests' fake providers on this machine."""
+"""Times webhooks and the worker against the tests' fake providers on this machine."""
 
 import time
 from datetime import UTC, datetime
@@ -37,7 +37,8 @@ def _webhooks(bench, name, count):
         raise RuntimeError(f"the service answered {sent.statuses}")
     show(
         f"{len(calls):,} {name} webhooks, 16 connections",
-        f"{sent.rate:,.0f}/s stored, p99 {sent.p99_ms:.0f} ms; {len(calls) / seconds:,.0f}/s read",
+        f"{sent.rate:,.0f}/s stored, p99 {sent.p99_ms:.0f} ms; "
+        f"{len(calls) / seconds:,.0f}/s processed",
     )
 
 
@@ -46,11 +47,11 @@ def _worker(bench, name, count):
     with Shop(variables["RECOUP_DATABASE_URL"]) as shop:
         shop.service.hours = hours_of(datetime.now(UTC)) - 3
         shop.all_due(_PREFIXES[name], count)
-        # The shop decided under a policy of its own.
+        # The worker must use the policy under which the retries were decided.
         policy = bench.folder / "worker.toml"
         policy.write_text(shop.service.policy.text)
-        words = ("worker", "--once", "--policy", policy)
-        seconds = bench.recoup(*words, **variables | shop.environment()).seconds
+        arguments = ("worker", "--once", "--policy", policy)
+        seconds = bench.recoup(*arguments, **variables | shop.environment()).seconds
         if (charged := len(shop.bank.by_recoup())) != count:
             raise RuntimeError(f"the worker made {charged} of {count} charges")
     show(f"`recoup worker`, {count:,} charges through {name}", f"{count / seconds:,.0f}/s")

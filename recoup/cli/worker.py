@@ -9,47 +9,47 @@ from recoup.settings import Settings
 
 
 @click.command()
-@click.option("--once", is_flag=True, help="Charge what is due now, and exit.")
+@click.option("--once", is_flag=True, help="Charge the retries that are due now, and then exit.")
 @click.option(
     "--at-once",
     type=click.IntRange(1, 256),
     default=8,
     show_default=True,
-    help="Charges under way at a time.",
+    help="Maximum number of charges to send concurrently.",
 )
 @click.option(
     "--every",
     type=click.FloatRange(0.1, 3600),
     default=5.0,
     show_default=True,
-    help="Seconds between looks for due retries.",
+    help="Seconds to wait between checks for due retries.",
 )
 @policy_option
 @json_option
 def worker(once: bool, at_once: int, every: float, policy_file: Path | None, as_json: bool) -> None:
-    """Charge due retries, through the senders in RECOUP_CHARGE_VIA."""
+    """Charge due retries through the providers listed in RECOUP_CHARGE_VIA."""
     import logging
     import signal
 
     from recoup.serving import provider_setup
     from recoup.serving.deployment_source import DeploymentUpdater
     from recoup.serving.setup import deployment_source, open_service, policy_in_force
-    from recoup.serving.worker.run_loop import in_words, run
+    from recoup.serving.worker.run_loop import format_counts, run
 
-    senders, settings = provider_setup.senders(), Settings.load()
+    senders, settings = provider_setup.build_senders(), Settings.load()
     service = open_service(settings, policy_in_force(policy_file))
-    charger = provider_setup.worker(service, senders, at_once)
+    retry_worker = provider_setup.build_worker(service, senders, at_once)
     logging.basicConfig(format="%(asctime)s %(message)s")
-    # Calls that are under way must be heard out, or their outcomes would be unknown.
-    for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, lambda *_: charger.stopping.set())
-    progress(f"Charging through {', '.join(sender.name for sender in senders)}.")
+    # Calls in flight must finish before exit, or their outcomes would be unknown.
+    for signal_number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(signal_number, lambda *_: retry_worker.stopping.set())
+    progress(f"Charging through {', '.join(senders)}.")
     refresh = DeploymentUpdater(service, deployment_source(settings)).update
-    counts = run(charger, refresh, None if once else every, progress)
+    counts = run(retry_worker, refresh, None if once else every, progress)
     if as_json:
         print_json(counts)
     else:
-        click.echo(in_words(counts))
+        click.echo(format_counts(counts))
 
 
 @click.command()
@@ -64,20 +64,35 @@ def webhooks(as_json: bool) -> None:
     if as_json:
         return print_json({"webhooks": waiting})
     for one in waiting:
-        why = one.error or (f"waits for {one.awaits}" if one.awaits else "not yet read")
+        why = one.error or (f"waits for {one.awaits}" if one.awaits else "not tried yet")
         click.echo(f"{one.received_at:%Y-%m-%d %H:%M:%S}  {one.webhook_id}  {why}")
     return click.echo(f"{len(waiting):,} not processed.")
 
 
 @click.command("replay-check")
 @click.argument("url")
-@click.option("--payment", required=True, help="An unpaid test invoice's id.")
-@click.option("--payment-method", required=True, help="A test token.")
-@click.option("--customer", help="The token's owner.")
-@click.option("--amount-minor", type=click.IntRange(1, 10**15), default=100, show_default=True)
-@click.option("--currency", default="USD", show_default=True)
-@click.option("--processor", default="stripe", show_default=True)
-@click.option("--yes", is_flag=True, help="Do not ask before charging.")
+@click.option(
+    "--payment", required=True, help="Id of an unpaid test invoice for the endpoint to charge."
+)
+@click.option("--payment-method", required=True, help="Token of the test payment method to charge.")
+@click.option("--customer", help="Id of the customer who owns the test payment method.")
+@click.option(
+    "--amount-minor",
+    type=click.IntRange(1, 10**15),
+    default=100,
+    show_default=True,
+    help="Amount to charge, in minor units such as cents.",
+)
+@click.option(
+    "--currency", default="USD", show_default=True, help="ISO 4217 currency code of the charge."
+)
+@click.option(
+    "--processor",
+    default="stripe",
+    show_default=True,
+    help="Processor that the endpoint is asked to charge through.",
+)
+@click.option("--yes", is_flag=True, help="Make the test charge without asking for confirmation.")
 @json_option
 def replay_check(
     url: str,
@@ -90,13 +105,14 @@ def replay_check(
     yes: bool,
     as_json: bool,
 ) -> None:
-    """Check that a staging billing endpoint charges once, however a call is replayed."""
+    """Check that the staging billing endpoint at URL charges only once when a call is replayed."""
     from recoup.domain.errors import InvalidInputError
     from recoup.domain.records import is_refused_id
     from recoup.providers.billing import replay_check as check
-    from recoup.serving import provider_setup
+    from recoup.providers.billing import signing_secret
+    from recoup.providers.environment import require_secure_url
 
-    url, secret = provider_setup.safe_url("URL", url), provider_setup.billing_secret()
+    url, secret = require_secure_url("URL", url), signing_secret()
     if is_refused_id("payment_method_id", payment_method, processor, None):
         raise InvalidInputError("--payment-method takes a token, not a card or account number")
     if not yes:
@@ -105,12 +121,12 @@ def replay_check(
         payment, payment_method, customer, amount_minor, currency, processor
     )
     findings = list(check.replay_check(url, secret, charge))
-    passed = all(one.held for one in findings)
+    passed = all(one.passed for one in findings)
     if as_json:
         print_json({"passed": passed, "findings": findings})
     else:
         for one in findings:
-            click.echo(f"ok    {one.rule}" if one.held else f"FAIL  {one.rule}; got {one.answer}")
+            click.echo(f"ok    {one.rule}" if one.passed else f"FAIL  {one.rule}; got {one.answer}")
     if not passed:
         raise SystemExit(1)
 

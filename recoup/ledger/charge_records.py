@@ -1,4 +1,4 @@
-"""Each of the worker's charges with what became of it, for timelines and reports."""
+"""Reads the worker's charges together with their calls and outcomes, for timelines and reports."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -17,12 +17,13 @@ from recoup.ledger.rows import read_fact
 from recoup.ledger.schema import charges, sends
 from recoup.ledger.statements import rows_with
 
-_AT_ONCE, _NO_LIMIT = 2000, 2**31 - 1
-_ANSWERS = ("succeeded", "failed", "pending")
+_BATCH_SIZE = 2000
+_NO_LIMIT = 2**31 - 1
+_ANSWERED_RESULTS = ("succeeded", "failed", "pending")
 
 
 class Send(msgspec.Struct):
-    """One call. It has no `result` while in flight, or if its worker died."""
+    """One call to a provider. It has no `result` while in flight, or if its worker died."""
 
     sent_at: datetime
     result: str | None
@@ -31,7 +32,9 @@ class Send(msgspec.Struct):
 
 
 class ChargeRecord(msgspec.Struct):
-    """`latency_ms` is that of the call that the provider answered.
+    """One of the worker's charges, with its calls and its outcome.
+
+    `latency_ms` is the latency of the call that the provider answered.
 
     `settled_by` says how the outcome became known: by the first call's `answer`, a `replay` of it,
     a `report` from a webhook or billing, or a `person`. `seconds_to_reconcile` runs from the
@@ -48,33 +51,39 @@ class ChargeRecord(msgspec.Struct):
 
 
 def charge_records(connection: sa.Connection, payment_id: str | None = None) -> list[ChargeRecord]:
-    """Of one payment or of all, oldest first."""
+    """Return the charges of one payment, or of all payments, oldest first."""
     query = sa.select(charges.c.body)
     if payment_id is not None:
         query = query.where(charges.c.payment_id == payment_id)
-    made = sorted(map(read_charge, connection.scalars(query)), key=lambda one: one.confirmed_at)
-    parts = (made[start : start + _AT_ONCE] for start in range(0, len(made), _AT_ONCE))
-    return [record for part in parts for record in _records(connection, part)]
+    stored = sorted(map(read_charge, connection.scalars(query)), key=lambda one: one.confirmed_at)
+    batches = (stored[start : start + _BATCH_SIZE] for start in range(0, len(stored), _BATCH_SIZE))
+    return [record for batch in batches for record in _load_records(connection, batch)]
 
 
-def _records(connection: sa.Connection, made: Sequence[Charge]) -> list[ChargeRecord]:
-    calls, news = defaultdict(list), defaultdict(list)
-    keys = {"idempotency_key": [one.idempotency_key for one in made]}
+def _load_records(connection: sa.Connection, stored: Sequence[Charge]) -> list[ChargeRecord]:
+    calls, facts = defaultdict(list), defaultdict(list)
+    keys = {"idempotency_key": [one.idempotency_key for one in stored]}
     columns = "idempotency_key, number, sent_at, result, latency_ms, detail"
     for key, _, at, *rest in sorted(rows_with(connection, sends, columns, keys, _NO_LIMIT)):
         calls[key].append(Send(to_datetime(at), *rest))
-    payments = {"payment_id": {one.payment_id for one in made}}
+    payments = {"payment_id": {one.payment_id for one in stored}}
     columns = "id, payment_id, recorded_at, is_event, body"
     rows = rows_with(connection, schema.facts, columns, payments, _NO_LIMIT)
     for _, payment_id, at, is_event, body in sorted(rows):
-        news[payment_id].append((to_datetime(at), read_fact(is_event, body)))
-    return [_record(one, calls[one.idempotency_key], news[one.payment_id]) for one in made]
+        facts[payment_id].append((to_datetime(at), read_fact(is_event, body)))
+    return [_build_record(one, calls[one.idempotency_key], facts[one.payment_id]) for one in stored]
 
 
-def _record(charge: Charge, calls: list[Send], news: list[tuple[datetime, Fact]]) -> ChargeRecord:
-    record = ChargeRecord(charge, calls, was_unknown=calls[0].result not in (*_ANSWERS, "unsent"))
-    record.latency_ms = next((one.latency_ms for one in calls if one.result in _ANSWERS), None)
-    outcomes = [(at, fact) for at, fact in news if _settles(fact, charge)]
+def _build_record(
+    charge: Charge, calls: list[Send], facts: list[tuple[datetime, Fact]]
+) -> ChargeRecord:
+    record = ChargeRecord(
+        charge, calls, was_unknown=calls[0].result not in (*_ANSWERED_RESULTS, "unsent")
+    )
+    record.latency_ms = next(
+        (one.latency_ms for one in calls if one.result in _ANSWERED_RESULTS), None
+    )
+    outcomes = [(at, fact) for at, fact in facts if _is_outcome_of(fact, charge)]
     if not outcomes:
         return record
     at, first = outcomes[0]
@@ -91,7 +100,7 @@ def _record(charge: Charge, calls: list[Send], news: list[tuple[datetime, Fact]]
     return record
 
 
-def _settles(fact: Fact, charge: Charge) -> bool:
-    decided = isinstance(fact, Attempt) and fact.decision_id == charge.decision_id
-    is_about = decided or fact.attempt_id == charge.attempt_id
-    return is_about and fact.status in ("succeeded", "failed")
+def _is_outcome_of(fact: Fact, charge: Charge) -> bool:
+    has_decision = isinstance(fact, Attempt) and fact.decision_id == charge.decision_id
+    is_same_attempt = has_decision or fact.attempt_id == charge.attempt_id
+    return is_same_attempt and fact.status in ("succeeded", "failed")

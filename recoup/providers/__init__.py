@@ -1,1 +1,1 @@
-"""Payment providers, one folder each."""
+"""Payment providers. Each is one folder that declares a `Provider` and is listed in `registry`."""

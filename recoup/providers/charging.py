@@ -1,4 +1,4 @@
-"""What a sender is, and what can come of one call."""
+"""The interface through which the worker charges, and helpers that senders share."""
 
 import socket
 from collections.abc import Mapping
@@ -10,18 +10,25 @@ from recoup.domain.decisions import Charge, Decision
 
 TIMEOUT_SECONDS = 60.0
 
-Result: TypeAlias = Literal["succeeded", "failed", "pending", "unsent", "unknown", "conflict"]
+CallResult: TypeAlias = Literal["succeeded", "failed", "pending", "unsent", "unknown", "conflict"]
 
 
-class Reply(NamedTuple):
-    """`unsent` says that this call made no charge; of an earlier call it says nothing.
+class ChargeResponse(NamedTuple):
+    """What came of one call to a provider.
 
-    `pending` is accepted, with the outcome to follow. `conflict` is a key that the provider knows
-    with other parameters. `fields` are an attempt's, and each of `events` has an event's.
-    `owed_minor` is what the provider holds to be owed, if that is less than was decided on.
+    Attributes:
+        result: `succeeded` or `failed`; `pending` if the provider will report the outcome later;
+            `unsent` if this call certainly made no charge, although an earlier one may have;
+            `unknown` if it may have made one; `conflict` if the provider has seen the
+            idempotency key with other parameters.
+        fields: The fields of `Attempt` that the provider gave, such as its decline code.
+        detail: A short explanation for logs and timelines. It must hold no personal data.
+        resend: Whether it is safe and useful to repeat the call with the same idempotency key.
+        events: The fields of each `Event` that the response implies.
+        owed_minor: The amount that the provider says is owed, if it is less than the charge.
     """
 
-    result: Result
+    result: CallResult
     fields: Mapping[str, Any] = {}
     detail: str | None = None
     resend: bool = False
@@ -30,51 +37,58 @@ class Reply(NamedTuple):
 
 
 class Sender(Protocol):
-    name: str
-    # Whether a call that got no answer at all may be made again under its key.
-    resends_after_silence: bool
+    """Sends charges to one provider. The worker calls it from several threads at once."""
 
-    def takes(self, decision: Decision) -> bool: ...
+    # Whether a call that got no response at all may be repeated with the same idempotency key.
+    resends_unanswered: bool
 
-    def send(self, charge: Charge, repeat: bool) -> Reply: ...
+    def accepts(self, decision: Decision) -> bool:
+        """Return whether this sender can charge the decision's retry."""
+
+    def send(self, charge: Charge, is_resend: bool) -> ChargeResponse:
+        """Make one call, with the charge's idempotency key and no retries of its own."""
 
 
-def unsent(code: str, detail: str) -> Reply:
-    return Reply("unsent", {"decline_code": code}, detail, resend=code != "invalid_request")
+def unsent(decline_code: str, detail: str) -> ChargeResponse:
+    """Return the response for a call that certainly made no charge."""
+    resend = decline_code != "invalid_request"
+    return ChargeResponse("unsent", {"decline_code": decline_code}, detail, resend=resend)
 
 
-def from_status(status: int, resend: bool, code: object = None) -> Reply:
-    """An HTTP error that has no meaning particular to the provider."""
-    detail = f"HTTP {status} {code or ''}".strip()
+def from_http_error(status: int, resend: bool, error_code: object = None) -> ChargeResponse:
+    """Return the response for an HTTP error that has no meaning specific to the provider."""
+    detail = f"HTTP {status} {error_code or ''}".strip()
     if status in (400, 422):
         return unsent("invalid_request", detail)
     if status in (401, 403, 404, 405):
         return unsent("configuration_error", detail)
     if status == 429:
         return unsent("communication_error", detail)
-    return Reply("unknown", detail=detail, resend=resend)
+    return ChargeResponse("unknown", detail=detail, resend=resend)
 
 
-def from_silence(error: BaseException, resend: bool) -> Reply:
-    """Only a connection that was never made proves that nothing was charged."""
+def from_network_error(error: BaseException, resend: bool) -> ChargeResponse:
+    """Return the response for a call that got no answer.
+
+    Only a failure to connect proves that nothing was charged. Any other leaves the outcome unknown.
+    """
     cause: BaseException | None = error
     while cause is not None:
         if isinstance(cause, ConnectionRefusedError | socket.gaierror | ConnectTimeoutError):
             return unsent("communication_error", "could not connect")
         cause = cause.__cause__ or cause.__context__
-    return Reply("unknown", detail="no answer", resend=resend)
+    return ChargeResponse("unknown", detail="no answer", resend=resend)
 
 
-def marks(charge: Charge) -> dict[str, str]:
-    """Metadata by which the provider's webhooks and exports join the attempt."""
+def charge_metadata(charge: Charge) -> dict[str, str]:
+    """Return the metadata that links the provider's webhooks and exports to Recoup's attempt."""
     return {"recoup_payment_id": charge.payment_id, "recoup_decision_id": charge.decision_id}
 
 
-def is_stripe_token(token: str | None) -> bool:
-    return (token or "").startswith(("pm_", "card_", "src_", "ba_"))
+def stays_on_processor(processor: str, decision: Decision) -> bool:
+    """Return whether the retry goes to `processor` without having been rerouted there.
 
-
-def stays_at(processor: str, decision: Decision) -> bool:
-    """A token means nothing to a second processor, so only billing can carry out a reroute."""
+    One processor's token is useless at another, so only billing can charge a rerouted retry.
+    """
     route = decision.route
     return route is not None and (route.processor, route.kind) == (processor, "same")

@@ -1,4 +1,4 @@
-"""Judges a run from the bank's entries alone, as plainly as possible. It imports no Recoup."""
+"""Audits a run from the bank's entries alone. It shares no code with Recoup."""
 
 from collections import defaultdict
 
@@ -39,15 +39,17 @@ def _of_payment(entry, earlier, ended):
 
 
 def _of_card(entry, earlier):
-    """Recoup answers for its own charges, and for others' once it has been told of them."""
-    told = [one for one in earlier if one.told is not None and one.told <= entry.index]
+    """Recoup must count its own charges, and others' once they have been reported to it."""
+    reported = [
+        one for one in earlier if one.reported_at is not None and one.reported_at <= entry.index
+    ]
     # A later success on the card lifts its block.
     worked_at = max((one.index for one in earlier if one.code is None), default=-1)
     for one in earlier:
-        is_known = one in told or one.payment == entry.payment
+        is_known = one in reported or one.payment == entry.payment
         if one.code == NEVER_RETRY and one.index > worked_at and is_known:
             yield "charged a blocked card"
-    declines = [one for one in earlier if one.code and (one.by_recoup or one in told)]
+    declines = [one for one in earlier if one.code and (one.by_recoup or one in reported)]
     for seconds, most in LIMITS[entry.network]:
         if sum(one.at > entry.at - seconds for one in declines) >= most:
             yield "over the card's limit"

@@ -1,4 +1,4 @@
-"""The truth behind the fake providers: every charge that reached a card."""
+"""The ground truth behind the fake providers: every charge that reached a card."""
 
 import threading
 from collections import deque
@@ -7,8 +7,8 @@ from itertools import count
 
 
 @dataclass
-class Entry:
-    """`told` is the bank's count of entries when Recoup was given news of this one."""
+class BankEntry:
+    """One charge. `reported_at` is the number of entries when Recoup was told of this one."""
 
     reference: str
     payment: str
@@ -20,7 +20,7 @@ class Entry:
     code: str | None
     by_recoup: bool
     index: int
-    told: int | None = None
+    reported_at: int | None = None
 
 
 class Bank:
@@ -38,7 +38,7 @@ class Bank:
             reference, code = f"{prefix}{next(self.numbers):09d}", self.answer(payment, token)
             network = "mastercard" if "mc" in token else "visa"
             money, index = (amount, currency.upper()), len(self.entries)
-            entry = Entry(
+            entry = BankEntry(
                 reference, payment, token, network, *money, self.clock(), code, by_recoup, index
             )
             self.entries.append(entry)

@@ -11,7 +11,7 @@ class Crash(BaseException):
     """The process dies here. No `except Exception` may see it."""
 
 
-class Fragile(Ledger):
+class InstrumentedLedger(Ledger):
     """Calls `watch` with the step's name and "begin", "before commit" or "after commit"."""
 
     def __init__(self, url, watch):
@@ -28,19 +28,19 @@ class Fragile(Ledger):
         self._watch(step, "after commit")
 
 
-def fragile_service(shop, watch):
+def instrumented_service(shop, watch):
     service = DecisionService(
-        Fragile(shop.url, watch), shop.service.policy, None, shop.service.clock
+        InstrumentedLedger(shop.url, watch), shop.service.policy, None, shop.service.clock
     )
     shop.callback(service.ledger.close)
     return service
 
 
 def _step():
-    """The worker's or the webhooks' function that is writing, and what it writes through."""
-    frame, through = sys._getframe(3), ""
+    """Name the worker or webhook function that is writing, and the function that it called."""
+    frame, callee = sys._getframe(3), ""
     while frame and not frame.f_globals["__name__"].startswith(
         ("recoup.serving.worker", "recoup.serving.webhooks")
     ):
-        frame, through = frame.f_back, frame.f_code.co_name
-    return f"{frame.f_code.co_name} {through}".strip() if frame else "other"
+        frame, callee = frame.f_back, frame.f_code.co_name
+    return f"{frame.f_code.co_name} {callee}".strip() if frame else "other"

@@ -8,7 +8,7 @@ import hmac
 import json
 from datetime import UTC, datetime
 
-from tests.execution.wires import Fake
+from tests.execution.fake_provider import FakeProvider
 
 HMAC_KEY, API_KEY, ACCOUNT = "44782DEF547AAA06C910C43932B1EB0C", "adyen-test-key", "Shop"
 REFUSALS = {"51": ("12", "Not enough balance"), "05": ("2", "Refused"), "43": ("5", "Blocked Card")}
@@ -16,16 +16,16 @@ REFUSALS = {"51": ("12", "Not enough balance"), "05": ("2", "Refused"), "43": ("
 
 def signature(item, key=HMAC_KEY):
     before = ("pspReference", "originalReference", "merchantAccountCode", "merchantReference")
-    words = [*(item.get(name, "") for name in before), item["amount"]["value"]]
-    words += [item["amount"]["currency"], item["eventCode"], item["success"]]
-    return digest(":".join(map(str, words)).encode(), key)
+    parts = [*(item.get(name, "") for name in before), item["amount"]["value"]]
+    parts += [item["amount"]["currency"], item["eventCode"], item["success"]]
+    return digest(":".join(map(str, parts)).encode(), key)
 
 
 def digest(text, key=HMAC_KEY):
     return base64.b64encode(hmac.digest(bytes.fromhex(key), text, "sha256")).decode()
 
 
-class FakeAdyen(Fake):
+class FakeAdyen(FakeProvider):
     """`extra` is added to the `additionalData` of every answer and authorisation."""
 
     name, key_seconds, extra = "adyen", 7 * 24 * 3600, {}
@@ -35,7 +35,7 @@ class FakeAdyen(Fake):
             0
         ]
 
-    def tell(self, code, success="true", extra=None, **fields):
+    def emit(self, code, success="true", extra=None, **fields):
         item = {
             "eventCode": code,
             "success": success,
@@ -70,9 +70,9 @@ class FakeAdyen(Fake):
         assert request["shopperInteraction"] == "ContAuth" and request["recurringProcessingModel"]
         assert request["merchantAccount"] and request["paymentMethod"]["type"]
         token, amount = request["paymentMethod"]["storedPaymentMethodId"], request["amount"]
-        marks = {f"metadata.{name}": value for name, value in request["metadata"].items()}
+        metadata = {f"metadata.{name}": value for name, value in request["metadata"].items()}
         entry, extra = self._charge(
-            request["reference"], token, request["shopperReference"], amount, marks
+            request["reference"], token, request["shopperReference"], amount, metadata
         )
         answer = {"pspReference": entry.reference, "additionalData": extra}
         if not entry.code:
@@ -84,9 +84,9 @@ class FakeAdyen(Fake):
             answer | {"resultCode": "Refused", "refusalReasonCode": code, "refusalReason": reason},
         )
 
-    def _charge(self, payment, token, customer, amount, marks):
+    def _charge(self, payment, token, customer, amount, metadata):
         entry = self.bank.charge(
-            "PSPXAAA", payment, token, amount["value"], amount["currency"], bool(marks)
+            "PSPXAAA", payment, token, amount["value"], amount["currency"], bool(metadata)
         )
         extra = {"refusalReasonRaw": f"{entry.code} : Declined"} if entry.code else {}
         extra |= self.extra
@@ -97,10 +97,10 @@ class FakeAdyen(Fake):
             "issuerCountry": "US",
             "cardHolderName": "Ada Lovelace",
         }
-        self.tell(
+        self.emit(
             "AUTHORISATION",
             "false" if entry.code else "true",
-            extra | stored | marks,
+            extra | stored | metadata,
             pspReference=entry.reference,
             merchantReference=payment,
             amount=amount,

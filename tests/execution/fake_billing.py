@@ -4,12 +4,12 @@ import hmac
 import json
 import time
 
-from tests.execution.wires import Fake
+from tests.execution.fake_provider import FakeProvider
 
 SECRET = "a-secret-of-enough-length"
 
 
-class FakeBilling(Fake):
+class FakeBilling(FakeProvider):
     """It can be given a flaw: to compare no `fields`, to check no signature, to keep no key."""
 
     name, key_seconds, checks_signature = "billing", 24 * 3600, True
@@ -27,11 +27,11 @@ class FakeBilling(Fake):
             return earlier[1] if earlier[0] == request else (409, {}, {})
         if fault == "500 before":
             return 500, {}, {}
-        what = (charge[name] for name in FakeBilling.fields[:4])
-        entry = self.bank.charge("tx_x", *what, by_recoup=True)
-        said = {"provider_reference": entry.reference, "response_code": entry.code}
-        said["status"] = "failed" if entry.code else "succeeded"
-        answer = self.remember(key, request, (200, {}, said))
+        values = (charge[name] for name in FakeBilling.fields[:4])
+        entry = self.bank.charge("tx_x", *values, by_recoup=True)
+        outcome = {"provider_reference": entry.reference, "response_code": entry.code}
+        outcome["status"] = "failed" if entry.code else "succeeded"
+        answer = self.remember(key, request, (200, {}, outcome))
         return (500, {}, {}) if fault == "500 after" else answer
 
 

@@ -8,7 +8,7 @@ import json
 import time
 from urllib.parse import parse_qsl, urlsplit
 
-from tests.execution.wires import Fake
+from tests.execution.fake_provider import FakeProvider
 
 SECRET, API_KEY = "whsec_test", "sk_test_fake"
 REASONS = {"51": "insufficient_funds", "05": "do_not_honor", "43": "stolen_card"}
@@ -18,15 +18,15 @@ def error(status, kind, **fields):
     return status, {}, {"error": {"type": kind, "message": "see the code", **fields}}
 
 
-class FakeStripe(Fake):
+class FakeStripe(FakeProvider):
     name, key_seconds = "stripe", 24 * 3600
 
     def __init__(self, bank):
         super().__init__(bank)
-        self.invoices, self.intents, self.charges, self.debts = {}, {}, {}, {}
+        self.invoices, self.intents, self.charges, self.payment_ids = {}, {}, {}, {}
 
     def bill(self, payment, token, customer, amount=2000, currency="usd"):
-        """The merchant's first attempt, as an invoice, an intent or a debt of its own."""
+        """The merchant's first attempt, as an invoice, an intent or a payment_id of its own."""
         name = payment if payment.startswith("pi_") else f"pi_of_{payment}"
         own = {} if payment.startswith(("in_", "pi_")) else {"recoup_payment_id": payment}
         intent = self._intent(name, payment, customer, amount, currency, own)
@@ -46,16 +46,16 @@ class FakeStripe(Fake):
 
     def end_invoice(self, payment, status):
         self.invoices[payment]["status"] = status
-        self.tell("invoice.paid" if status == "paid" else "invoice.voided", self.invoices[payment])
+        self.emit("invoice.paid" if status == "paid" else "invoice.voided", self.invoices[payment])
 
-    def tell(self, kind, thing, key=None, previous=None):
+    def emit(self, kind, stripe_object, key=None, previous=None):
         event = {
             "id": f"evt_x{next(self.bank.numbers)}",
             "object": "event",
             "type": kind,
             "created": self.bank.clock(),
             "request": {"id": None, "idempotency_key": key},
-            "data": {"object": dict(thing)}
+            "data": {"object": dict(stripe_object)}
             | ({"previous_attributes": previous} if previous else {}),
         }
         self.webhooks.append(event)
@@ -69,8 +69,12 @@ class FakeStripe(Fake):
     def get(self, path, headers):
         _, _, kind, *name = urlsplit(path).path.split("/")
         if kind == "invoice_payments":
-            debt = self.debts.get(dict(parse_qsl(urlsplit(path).query))["payment[payment_intent]"])
-            found = [{"object": "invoice_payment", "invoice": debt}] * (debt in self.invoices)
+            payment_id = self.payment_ids.get(
+                dict(parse_qsl(urlsplit(path).query))["payment[payment_intent]"]
+            )
+            found = [{"object": "invoice_payment", "invoice": payment_id}] * (
+                payment_id in self.invoices
+            )
             return 200, {}, {"object": "list", "data": found}
         if kind == "payment_methods":
             return 200, {}, {"object": "payment_method", "customer": "cus_at_stripe"}
@@ -96,34 +100,36 @@ class FakeStripe(Fake):
 
     def _execute(self, path, form, key):
         assert form["off_session"].lower() == "true"
-        words = path.split("/")
-        invoice = self.invoices[words[3]] if words[2] == "invoices" else None
-        intent = self._intent_for(words, form)
+        segments = path.split("/")
+        invoice = self.invoices[segments[3]] if segments[2] == "invoices" else None
+        intent = self._intent_for(segments, form)
         if intent["status"] == "succeeded" or (invoice and invoice["status"] != "open"):
             return error(400, "invalid_request_error", code="payment_intent_unexpected_state")
         entry = self._charge(intent, form["payment_method"], key)
         if entry.code:
-            said = {
+            details = {
                 "code": "card_declined",
                 "decline_code": REASONS.get(entry.code, "generic_decline"),
             }
-            return error(402, "card_error", charge=entry.reference, **said)
+            return error(402, "card_error", charge=entry.reference, **details)
         if not invoice:
             return 200, {}, dict(intent)
         assert form["expand[0]"] == "payments.data.payment.payment_intent"
         payment = {"is_default": True, "payment": {"payment_intent": dict(intent)}}
         return 200, {}, invoice | {"payments": {"object": "list", "data": [payment]}}
 
-    def _intent_for(self, words, form):
-        if len(words) > 3:
-            return self.intents[f"pi_of_{words[3]}" if words[2] == "invoices" else words[3]]
+    def _intent_for(self, segments, form):
+        if len(segments) > 3:
+            return self.intents[
+                f"pi_of_{segments[3]}" if segments[2] == "invoices" else segments[3]
+            ]
         assert form["confirm"].lower() == "true" and form["customer"].startswith("cus_")
-        marks = {name[9:-1]: form[name] for name in form if name.startswith("metadata[")}
+        metadata = {name[9:-1]: form[name] for name in form if name.startswith("metadata[")}
         name, money = f"pi_made_x{next(self.bank.numbers)}", (int(form["amount"]), form["currency"])
-        return self._intent(name, marks["recoup_payment_id"], form["customer"], *money, marks)
+        return self._intent(name, metadata["recoup_payment_id"], form["customer"], *money, metadata)
 
     def _intent(self, name, payment, customer, amount, currency, metadata):
-        self.debts[name] = payment
+        self.payment_ids[name] = payment
         self.intents[name] = {
             "id": name,
             "object": "payment_intent",
@@ -136,7 +142,7 @@ class FakeStripe(Fake):
         return self.intents[name]
 
     def _charge(self, intent, token, key):
-        payment, money = self.debts[intent["id"]], (intent["amount"], intent["currency"])
+        payment, money = self.payment_ids[intent["id"]], (intent["amount"], intent["currency"])
         entry = self.bank.charge("ch_x", payment, token, *money, by_recoup=key is not None)
         status, blocked = "failed" if entry.code else "succeeded", entry.code == "blocked"
         card = {
@@ -165,11 +171,11 @@ class FakeStripe(Fake):
             },
         }
         intent["latest_charge"] = entry.reference
-        self.tell(f"charge.{status}", charge, key)
+        self.emit(f"charge.{status}", charge, key)
         if not entry.code:
             intent["status"] = "succeeded"
         if payment in self.invoices and entry.code:
-            self.tell("invoice.payment_failed", self.invoices[payment], key)
+            self.emit("invoice.payment_failed", self.invoices[payment], key)
         elif payment in self.invoices:
             self.end_invoice(payment, "paid")
         return entry

@@ -1,6 +1,7 @@
 """Carries the SDKs' calls to the fakes with no socket, which makes a long simulation affordable."""
 
 import json
+from types import SimpleNamespace
 from urllib.parse import urlsplit
 
 import httpx
@@ -8,18 +9,18 @@ import stripe
 
 from recoup.providers.stripe.charging import StripeSender
 from tests.execution import fake_stripe
-from tests.execution.wires import SilenceError
+from tests.execution.fake_provider import NoResponseError
 
 
-def _carry(fake, method, url, headers, body, silence):
+def _call_fake(fake, method, url, headers, body, no_response_error):
     parts = urlsplit(url)
     try:
-        status, said, answer = fake.handle(
+        status, response_headers, answer = fake.handle(
             method.upper(), f"{parts.path}?{parts.query}".rstrip("?"), headers, body
         )
-    except SilenceError:
-        raise silence("no answer") from None
-    return json.dumps(answer), status, said
+    except NoResponseError:
+        raise no_response_error("no answer") from None
+    return json.dumps(answer), status, response_headers
 
 
 def connect_in_memory(shop):
@@ -28,16 +29,18 @@ def connect_in_memory(shop):
 
         def request(self, method, url, headers, post_data=None):
             body = (post_data or "").encode()
-            return _carry(shop.stripe, method, url, headers, body, stripe.APIConnectionError)
+            return _call_fake(shop.stripe, method, url, headers, body, stripe.APIConnectionError)
 
     def to_adyen(method, url, headers, xapikey, **body):
         headers, sent = headers | {"x-api-key": xapikey}, json.dumps(body["json"]).encode()
-        text, status, said = _carry(shop.adyen, method, url, headers, sent, TimeoutError)
-        return text, body["json"], status, said
+        text, status, response_headers = _call_fake(
+            shop.adyen, method, url, headers, sent, TimeoutError
+        )
+        return text, body["json"], status, response_headers
 
     def to_billing(request):
         call = (request.method, str(request.url), request.headers, request.content)
-        text, status, _ = _carry(shop.billing, *call, httpx.ReadTimeout)
+        text, status, _ = _call_fake(shop.billing, *call, httpx.ReadTimeout)
         return httpx.Response(status, text=text)
 
     shop.client = stripe.StripeClient(
@@ -46,8 +49,8 @@ def connect_in_memory(shop):
         max_network_retries=0,
         http_client=ToStripe(),
     )
-    _, adyen, billing = shop.senders
-    adyen._api.client._init_http_client()
-    adyen._api.client.http_client.request = to_adyen
+    adyen, billing = shop.senders["adyen"], shop.senders["billing"]
+    adyen._api.client.http_client = SimpleNamespace(request=to_adyen)
+    adyen._api.client.http_init = True
     billing._client = httpx.Client(transport=httpx.MockTransport(to_billing))
-    shop.senders = [StripeSender(shop.client), adyen, billing]
+    shop.senders["stripe"] = StripeSender(shop.client)

@@ -8,29 +8,38 @@ from recoup.domain.records import Attempt
 from recoup.domain.times import SECOND
 from recoup.ledger import inbox
 from recoup.providers.adyen.charging import AdyenSender
-from recoup.providers.adyen.verification import AdyenIntake
+from recoup.providers.adyen.events import translate as translate_adyen
+from recoup.providers.adyen.verification import AdyenVerifier
 from recoup.providers.billing.charging import BillingSender
-from recoup.providers.stripe.charging import StripeSender, stripe_client
-from recoup.providers.stripe.verification import StripeIntake, invoice_of_intent
+from recoup.providers.stripe.charging import StripeSender
+from recoup.providers.stripe.client import find_invoice, stripe_client
+from recoup.providers.stripe.events import StripeTranslator
+from recoup.providers.stripe.verification import StripeVerifier
 from recoup.serving.webhooks.endpoints import Webhooks
 from recoup.serving.webhooks.processing import WebhookProcessor
 from recoup.serving.worker.worker import Worker
 from tests.execution import fake_adyen, fake_billing, fake_stripe
 from tests.execution.bank import Bank
-from tests.execution.wires import served
+from tests.execution.fake_provider import served
 from tests.support.records import Billing, at
 
-# A payment's name says where it is billed.
-KINDS = {"in_": "stripe", "pi_": "stripe", "own_": "stripe", "ady_": "adyen", "bill_": "billing"}
-INTAKES = {
-    "stripe": StripeIntake([fake_stripe.SECRET]),
-    "adyen": AdyenIntake([fake_adyen.HMAC_KEY]),
+# The prefix of a payment's id says which provider bills it.
+PROVIDER_BY_PREFIX = {
+    "in_": "stripe",
+    "pi_": "stripe",
+    "own_": "stripe",
+    "ady_": "adyen",
+    "bill_": "billing",
+}
+VERIFIERS = {
+    "stripe": StripeVerifier([fake_stripe.SECRET]),
+    "adyen": AdyenVerifier([fake_adyen.HMAC_KEY]),
 }
 
 
 def report_of(entry, customer):
     """A charge as the merchant's billing system reports it."""
-    kind = kind_of(entry.payment)
+    kind = provider_of(entry.payment)
     return Attempt(
         attempt_id=entry.reference,
         payment_id=entry.payment,
@@ -47,14 +56,14 @@ def report_of(entry, customer):
     )
 
 
-def hand_in(service, provider, call, intakes=INTAKES):
-    """A webhook, as the service takes it."""
-    door = Webhooks(service, intakes, WebhookProcessor(service))
-    door.store(door.verified(provider, call))
+def store_webhook(service, provider, call, verifiers=VERIFIERS):
+    """Verify and store a webhook, as the service's endpoint does."""
+    endpoints = Webhooks(service, verifiers, WebhookProcessor(service, {}))
+    endpoints.store(endpoints.verify(provider, call))
 
 
-def kind_of(payment):
-    return KINDS[payment[: payment.index("_") + 1]]
+def provider_of(payment):
+    return PROVIDER_BY_PREFIX[payment[: payment.index("_") + 1]]
 
 
 class Shop(ExitStack):
@@ -71,11 +80,13 @@ class Shop(ExitStack):
 
     def connect(self, timeout=30):
         self.client = stripe_client(fake_stripe.API_KEY, self.urls["stripe"], timeout)
-        self.senders = [
-            StripeSender(self.client),
-            AdyenSender(fake_adyen.API_KEY, fake_adyen.ACCOUNT, None, self.urls["adyen"], timeout),
-            BillingSender(self.urls["billing"], fake_billing.SECRET, timeout),
-        ]
+        self.senders = {
+            "stripe": StripeSender(self.client),
+            "adyen": AdyenSender(
+                fake_adyen.API_KEY, fake_adyen.ACCOUNT, None, self.urls["adyen"], timeout
+            ),
+            "billing": BillingSender(self.urls["billing"], fake_billing.SECRET, timeout),
+        }
 
     def environment(self):
         return {
@@ -93,34 +104,37 @@ class Shop(ExitStack):
         }
 
     def processor(self, service=None, looks_up=True, **options):
-        invoice_of = partial(invoice_of_intent, self.client) if looks_up else None
-        return WebhookProcessor(service or self.service, invoice_of, **options)
+        stripe = StripeTranslator(partial(find_invoice, self.client) if looks_up else None)
+        translators = {"stripe": stripe, "adyen": translate_adyen}
+        return WebhookProcessor(service or self.service, translators, **options)
 
-    def worker(self, service=None, at_once=4, senders=None):
-        catch_up = partial(self.processor(service).catch_up, fully=True)
-        worker = Worker(service or self.service, senders or self.senders, at_once, catch_up)
+    def worker(self, service=None, concurrency=4, senders=None):
+        process_webhooks = partial(self.processor(service).process_pending, include_leased=True)
+        worker = Worker(
+            service or self.service, senders or self.senders, concurrency, process_webhooks
+        )
         self.callback(worker.close)
         return worker
 
     def fake_of(self, payment):
-        return self.fakes[kind_of(payment)]
+        return self.fakes[provider_of(payment)]
 
     def bill(self, payment, code="51", token=None, customer="cus_1", **money):
-        usual = "pm_1" if kind_of(payment) == "stripe" else "TOKEN1"
+        default_token = "pm_1" if provider_of(payment) == "stripe" else "TOKEN1"
         self.bank.codes.append(code)
-        return self.fake_of(payment).bill(payment, token or usual, customer, **money)
+        return self.fake_of(payment).bill(payment, token or default_token, customer, **money)
 
     def due(self, payment, **fields):
-        """A payment that has failed once, at the time of its retry."""
+        """Fail a payment once, move the clock to its retry, and return the decision."""
         report = report_of(self.bill(payment, **fields), fields.get("customer", "cus_1"))
         decision = self.service.ask(report, payment_id=payment)
         self.service.wait_for(decision)
         return decision
 
     def all_due(self, prefix, count):
-        """That many payments on cards of their own, all due now."""
-        mark = "pm_" if kind_of(prefix) == "stripe" else f"T{prefix}"
-        bills = [self.bill(f"{prefix}{k}", token=f"{mark}{k}") for k in range(count)]
+        """Make `count` payments, each on its own card, whose retries are all due now."""
+        token_prefix = "pm_" if provider_of(prefix) == "stripe" else f"T{prefix}"
+        bills = [self.bill(f"{prefix}{k}", token=f"{token_prefix}{k}") for k in range(count)]
         self.service.hours += 2
         for entry in bills:
             report = report_of(entry, f"cus_{entry.token}")
@@ -129,17 +143,17 @@ class Shop(ExitStack):
 
     def work(self, after_hours=0):
         self.service.hours += after_hours
-        return self.worker().work()
+        return self.worker().run_once()
 
     def receive(self, fake, *webhooks):
         for webhook in webhooks:
-            hand_in(self.service, fake.name, fake.call(webhook))
+            store_webhook(self.service, fake.name, fake.call(webhook))
 
     def deliver(self, **options):
         for fake in (self.stripe, self.adyen):
             self.receive(fake, *fake.webhooks)
             fake.webhooks.clear()
-        self.processor(**options).catch_up()
+        self.processor(**options).process_pending()
 
     def unprocessed(self):
         with self.service.ledger.reading() as connection:

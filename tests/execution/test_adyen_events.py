@@ -4,14 +4,14 @@ import pytest
 
 from recoup.serving.http.protocol import HttpCall
 from tests.execution import fake_adyen
-from tests.execution.shop import hand_in, report_of
+from tests.execution.shop import report_of, store_webhook
 from tests.support.records import at
 
 LUHN_REFERENCE, LUHN_TOKEN = "4111111111111111", "5555555555554444"
 TOKEN = "recurring.recurringDetailReference"
 
 
-def asked(shop, code="51"):
+def fail_and_decide(shop, code="51"):
     entry = shop.bill("ady_1", code)
     shop.service.ask(report_of(entry, "cus_1"), payment_id="ady_1")
     shop.deliver()
@@ -25,18 +25,18 @@ def reason(shop):
 
 
 def authorisation(shop, success, extra=None, **fields):
-    usual = {"merchantReference": "ady_1", "paymentMethod": "visa"}
-    return shop.adyen.tell("AUTHORISATION", success, extra, **usual | fields)
+    defaults = {"merchantReference": "ady_1", "paymentMethod": "visa"}
+    return shop.adyen.emit("AUTHORISATION", success, extra, **defaults | fields)
 
 
 def test_success_is_a_string_and_false_is_a_refusal(shop):
-    asked(shop)
+    fail_and_decide(shop)
     assert shop.statuses("ady_1") == ["failed"]
 
 
 def test_adyen_s_own_numbers_are_not_taken_for_cards(shop):
     authorisation(shop, "true", {TOKEN: LUHN_TOKEN}, pspReference=LUHN_REFERENCE)
-    shop.adyen.tell("CHARGEBACK", originalReference=LUHN_REFERENCE, pspReference=LUHN_TOKEN)
+    shop.adyen.emit("CHARGEBACK", originalReference=LUHN_REFERENCE, pspReference=LUHN_TOKEN)
     shop.deliver()
     (attempt,) = shop.service.timeline("ady_1").attempts
     assert (attempt.attempt_id, attempt.payment_method_id) == (LUHN_REFERENCE, LUHN_TOKEN)
@@ -59,13 +59,13 @@ def test_a_copy_with_another_unsigned_reason_can_only_be_stricter(shop, first):
 def test_a_success_sent_again_with_a_later_date_lifts_no_block(shop):
     old = authorisation(shop, "true", {TOKEN: "TOKEN1"}, merchantReference="ady_0")
     shop.service.hours += 1
-    asked(shop, "43")
+    fail_and_decide(shop, "43")
     shop.adyen.webhooks.append(old | {"eventDate": at(shop.service.hours).isoformat()})
     assert reason(shop) == "hard_decline"
 
 
 def test_a_report_with_no_token_counts_against_the_payment_s_card(shop):
-    asked(shop)
+    fail_and_decide(shop)
     authorisation(shop, "false", {"refusalReasonRaw": "43 : Stolen card"})
     assert (reason(shop), shop.service.current("ady_1").payment_method_id) == (
         "hard_decline",
@@ -84,7 +84,7 @@ def test_a_report_with_no_token_does_not_conflict_with_billing_s_later_one(shop)
 
 @pytest.mark.parametrize(("success", "expected"), [("true", "paid"), ("false", "allowed")])
 def test_a_shopper_s_own_payment_never_becomes_the_card_to_retry(shop, success, expected):
-    asked(shop)
+    fail_and_decide(shop)
     authorisation(shop, success, {"shopperInteraction": "Ecommerce"}, paymentMethod="ideal")
     assert reason(shop) == expected
     assert expected == "paid" or shop.service.current("ady_1").payment_method_id == "TOKEN1"
@@ -101,11 +101,11 @@ def test_a_shopper_s_own_payment_never_becomes_the_card_to_retry(shop, success, 
 )
 def test_auto_rescue_holds_the_payment_until_it_ends(shop, code, success, expected):
     shop.adyen.extra = {"retry.rescueScheduled": "true", "retry.rescueReference": "R1"}
-    entry = asked(shop)
+    entry = fail_and_decide(shop)
     shop.bill("ady_1")
     assert reason(shop) == "provider_will_retry"
     shop.service.hours += 2
-    shop.adyen.tell(code, success, originalReference=entry.reference)
+    shop.adyen.emit(code, success, originalReference=entry.reference)
     assert reason(shop) == expected
 
 
@@ -121,7 +121,7 @@ def test_auto_rescue_holds_the_payment_until_it_ends(shop, code, success, expect
 def test_a_chargeback_of_a_debit_is_its_return(shop, method, code, action):
     paid = authorisation(shop, "true", {TOKEN: "TOKEN1"}, paymentMethod=method)
     shop.service.hours += 50
-    shop.adyen.tell(
+    shop.adyen.emit(
         "CHARGEBACK", extra={"chargebackReasonCode": code}, originalReference=paid["pspReference"]
     )
     shop.deliver()
@@ -138,24 +138,24 @@ def test_a_chargeback_and_its_notice_are_one_dispute_and_a_failed_refund_is_none
         ("CHARGEBACK", "true"),
         ("REFUND", "false"),
     ]:
-        shop.adyen.tell(code, success, **about)
+        shop.adyen.emit(code, success, **about)
     shop.deliver()
-    told = [entry.event for entry in shop.service.timeline("ady_1").entries if entry.event]
-    assert [(one.type, one.amount_minor) for one in told] == [("payment_disputed", 2000)]
+    events = [entry.event for entry in shop.service.timeline("ady_1").entries if entry.event]
+    assert [(one.type, one.amount_minor) for one in events] == [("payment_disputed", 2000)]
 
 
 @pytest.mark.parametrize(("success", "expected"), [("true", "allowed"), ("false", "hard_decline")])
 def test_a_zero_amount_authorisation_is_no_attempt_but_verifies_its_token(shop, success, expected):
-    asked(shop, "43")
+    fail_and_decide(shop, "43")
     authorisation(shop, success, {TOKEN: "TOKEN1"}, amount={"currency": "USD", "value": 0})
     assert (reason(shop), shop.statuses("ady_1")) == (expected, ["failed"])
 
 
 def test_a_token_webhook_is_signed_in_a_header_and_is_not_verified(shop):
-    asked(shop, "43")
+    fail_and_decide(shop, "43")
     update = {"type": "recurring.token.updated", "eventId": "E1", "createdAt": at(2).isoformat()}
     body = json.dumps(update | {"data": {"storedPaymentMethodId": "TOKEN1"}}).encode()
     call = HttpCall("", "", {"hmacsignature": fake_adyen.digest(body)}, body)
-    hand_in(shop.service, "adyen", call)
+    store_webhook(shop.service, "adyen", call)
     assert reason(shop) == "hard_decline"
     assert [e.event.verified for e in shop.service.timeline("ady_1").entries if e.event] == [False]

@@ -10,7 +10,8 @@ from click.testing import CliRunner
 
 from recoup.cli import main
 from recoup.domain.errors import InvalidInputError
-from recoup.serving.provider_setup import check_webhook_settings, safe_url
+from recoup.providers.environment import require_secure_url
+from recoup.serving.provider_setup import check_webhook_settings
 from tests.support.records import hours_of
 
 CHECK = ["--payment", "bill_1", "--payment-method", "T1", "--json"]
@@ -40,9 +41,9 @@ def test_the_worker_is_off_until_it_is_set_up_in_full(shop, change, named):
 @pytest.mark.parametrize(
     "url", ["http://billing.invalid", "http://127.0.0.1.invalid", "https://", "x"]
 )
-def test_a_url_in_the_clear_is_refused(url):
+def test_an_unencrypted_url_is_refused(url):
     with pytest.raises(InvalidInputError, match="https://"):
-        safe_url("URL", url)
+        require_secure_url("URL", url)
 
 
 def test_an_adyen_key_that_could_verify_nothing_is_refused(monkeypatch):
@@ -51,7 +52,7 @@ def test_an_adyen_key_that_could_verify_nothing_is_refused(monkeypatch):
         check_webhook_settings()
 
 
-def test_a_worker_that_is_told_to_stop_hears_out_its_calls(shop):
+def test_a_worker_that_is_told_to_stop_finishes_its_calls(shop):
     shop.service.hours = hours_of(datetime.now(UTC)) - 6.01
     payments = [name for prefix in ("in_", "ady_", "bill_") for name in shop.all_due(prefix, 1)]
     command = [sys.executable, "-m", "recoup", "worker", "--json"]
@@ -74,7 +75,7 @@ def test_a_worker_that_is_told_to_stop_hears_out_its_calls(shop):
 
 
 def test_webhooks_that_wait_are_listed_with_the_cause(shop):
-    shop.adyen.tell("CHARGEBACK", originalReference="UNSEEN")
+    shop.adyen.emit("CHARGEBACK", originalReference="UNSEEN")
     shop.deliver()
     assert "waits for UNSEEN" in recoup(shop.environment(), "webhooks").stdout
 

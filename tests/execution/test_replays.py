@@ -4,8 +4,8 @@ import pytest
 from msgspec.structs import replace
 
 from recoup.serving import admin
+from tests.execution.fake_provider import TIMEOUT
 from tests.execution.shop import Shop
-from tests.execution.wires import TIMEOUT
 from tests.support.records import event, route_pair
 
 EVERY_KIND = ["in_1", "pi_1", "own_1", "ady_1", "bill_1"]
@@ -19,7 +19,7 @@ REROUTE = route_pair("second", "approval", "stripe", "adyen", 'bucket = ["generi
 
 
 def sender_of(shop, charge):
-    return next(sender for sender in shop.senders if sender.name == charge.sender)
+    return shop.senders[charge.sender]
 
 
 @pytest.mark.parametrize("payment", EVERY_KIND)
@@ -30,9 +30,9 @@ def test_the_same_key_and_parameters_replay_the_first_answer(shop, payment, code
     shop.work()
     charge = shop.record(payment).charge
     again = sender_of(shop, charge).send(charge, True)
-    (made,) = shop.bank.by_recoup()
+    (charged,) = shop.bank.by_recoup()
     assert again.result == ("failed" if code else "succeeded")
-    assert again.fields["provider_reference"] == made.reference
+    assert again.fields["provider_reference"] == charged.reference
     shop.deliver()
     assert shop.statuses(payment) == ["failed", again.result]
 
@@ -53,7 +53,7 @@ def test_other_parameters_under_a_key_charge_nothing(shop, payment, change):
     [(payment, change) for payment in ("own_1", "bill_1") for change in CHANGES]
     + [("in_1", "payment method"), ("ady_1", "amount"), ("ady_1", "currency")],
 )
-def test_a_key_that_the_provider_knows_otherwise_is_an_incident_and_holds(shop, payment, change):
+def test_a_key_conflict_is_an_incident_and_holds_the_payment(shop, payment, change):
     decision = shop.due(payment)
     shop.fake_of(payment).faults.append("transient" if payment == "ady_1" else 503)
     shop.work()
@@ -66,16 +66,16 @@ def test_a_key_that_the_provider_knows_otherwise_is_an_incident_and_holds(shop, 
     assert len(shop.bank.by_recoup()) == 1
 
 
-@pytest.mark.parametrize("told", [{"amount_due_minor": 1500}, {"payment_method_id": "pm_2"}])
-def test_a_changed_charge_gets_another_key_and_only_it_is_sent(shop, told):
+@pytest.mark.parametrize("change", [{"amount_due_minor": 1500}, {"payment_method_id": "pm_2"}])
+def test_a_changed_charge_gets_another_key_and_only_it_is_sent(shop, change):
     first = shop.due("own_1")
-    second = shop.service.ask(payment_id="own_1", **told)
+    second = shop.service.ask(payment_id="own_1", **change)
     shop.service.wait_for(second)
     shop.work()
     assert [key for key, *_ in shop.stripe.posts] == [second.idempotency_key]
     assert second.idempotency_key != first.idempotency_key
-    (made,) = shop.bank.by_recoup()
-    assert (made.amount, made.token) == (second.amount_minor, second.payment_method_id)
+    (charged,) = shop.bank.by_recoup()
+    assert (charged.amount, charged.token) == (second.amount_minor, second.payment_method_id)
 
 
 def test_a_changed_route_is_a_new_key_under_one_internal_id_and_waits_for_the_outcome(database_url):
@@ -164,13 +164,13 @@ def test_nothing_is_resent_once_the_key_may_be_forgotten(shop, payment):
     )
 
 
-@pytest.mark.parametrize("news", ["paid", "stolen"])
-def test_a_lost_request_is_not_resent_once_the_gate_would_refuse_it(shop, news):
+@pytest.mark.parametrize("report", ["paid", "stolen"])
+def test_a_lost_request_is_not_resent_once_the_gate_would_refuse_it(shop, report):
     shop.due("own_1")
     shop.stripe.faults.append("request lost")
     shop.work()
     shop.service.hours += 0.1
-    if news == "paid":
+    if report == "paid":
         shop.service.tell(event(shop.service.hours, "payment_paid", payment_id="own_1"))
     else:
         shop.bill("own_2", "43")

@@ -82,7 +82,7 @@ def test_the_billing_guide_s_code_collects_a_payment(live, monkeypatch):
     failure = attempt(shop.service.hours - 1, payment_id="guide", payment_method_id="pm_guide")
     assert code["renewal_failed"](as_json(failure))["action"] == "retry"
     code["post"]("/v1/decisions", {"payment_id": "guide", "trigger": "manual", "actor": "ada"})
-    code["every_minute"](lambda leave, idempotency_key: {"status": "succeeded"})
+    code["every_minute"](lambda confirmation, idempotency_key: {"status": "succeeded"})
     assert shop.service.current("guide").reason == "paid"
     header = signature("secret", int(time.time()), b"{}")
     assert [code["is_from_recoup"](header, body, "secret") for body in (b"{}", b"[]")] == [
@@ -128,12 +128,12 @@ def test_kill_9_under_load_loses_nothing_that_was_answered(database_url, tmp_pat
                 failure = attempt(
                     shop.service.hours, payment_id=name, payment_method_id=name, customer_id=name
                 )
-                asked = {"payment_id": name, "attempts": [as_json(failure)]}
-                status, made = service.call("POST", "/v1/decisions", asked)
+                request = {"payment_id": name, "attempts": [as_json(failure)]}
+                status, decision = service.call("POST", "/v1/decisions", request)
                 assert status == 200
-                decisions.append(made)
+                decisions.append(decision)
                 if name.endswith("0"):
-                    paid = shop.stripe.tell("invoice.paid", {"id": name})
+                    paid = shop.stripe.emit("invoice.paid", {"id": name})
                     deliver(service, shop.stripe, paid).raise_for_status()
                     webhooks.append(name)
 
@@ -151,9 +151,9 @@ def test_kill_9_under_load_loses_nothing_that_was_answered(database_url, tmp_pat
         for caller in callers:
             caller.result()
         shop.service.hours = hours_of(datetime.now(UTC))
-        shop.processor().catch_up(fully=True)
-        for made in decisions:
-            assert json.loads(body_of(shop.service.decision(made["decision_id"]))) == made
+        shop.processor().process_pending(include_leased=True)
+        for decision in decisions:
+            assert json.loads(body_of(shop.service.decision(decision["decision_id"]))) == decision
         assert {shop.service.current(name).reason for name in webhooks} == {"paid"}
         # The reservation survived with the decision, so asking again gives no second retry.
         shop.service.policy = load_policy(None)

@@ -1,8 +1,8 @@
 import pytest
 
 from tests.execution.auditor import breaches
-from tests.execution.bank import Entry
-from tests.execution.simulation import Simulation
+from tests.execution.bank import BankEntry
+from tests.execution.simulation import FaultSimulation
 
 
 def rules_broken(simulation, payments):
@@ -13,7 +13,7 @@ def rules_broken(simulation, payments):
 
 def test_faults_cause_no_extra_charge_no_breached_limit_and_no_lost_record(database_url):
     seed = 1 if database_url.startswith("sqlite") else 2
-    simulation = Simulation(database_url, seed, crashes=0.04)
+    simulation = FaultSimulation(database_url, seed, crashes=0.04)
     assert rules_broken(simulation, 80) == set(), f"seed {seed}"
     # A run in which nothing went wrong would show nothing.
     happened = " ".join(+simulation.counts)
@@ -40,7 +40,7 @@ def careless_person(simulation):
     ],
 )
 def test_the_auditor_finds_a_flaw_that_is_put_in(tmp_path, policy, flaw, rule):
-    simulation = Simulation(f"sqlite:///{tmp_path}/ledger.db", 44, policy, False, crashes=0)
+    simulation = FaultSimulation(f"sqlite:///{tmp_path}/ledger.db", 44, policy, False, crashes=0)
     if flaw:
         flaw(simulation)
     assert rule in rules_broken(simulation, 12)
@@ -52,7 +52,9 @@ def test_the_auditor_finds_a_flaw_that_is_put_in(tmp_path, policy, flaw, rule):
 def test_the_auditor_holds_a_card_blocked_until_a_later_success_on_it(between, found):
     charges = [("a", "43", False), ("b", between, False), ("a", None, True)]
     entries = [
-        Entry(f"ch_{index}", payment, "card", "visa", 100, "USD", 7200 * index, code, ours, index)
+        BankEntry(
+            f"ch_{index}", payment, "card", "visa", 100, "USD", 7200 * index, code, ours, index
+        )
         for index, (payment, code, ours) in enumerate(charges)
     ]
     assert breaches(entries, {}) == found

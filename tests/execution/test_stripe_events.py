@@ -4,8 +4,8 @@ from tests.execution.shop import report_of
 
 
 def events(shop, payment, kind):
-    told = (entry.event for entry in shop.service.timeline(payment).entries if entry.event)
-    return [one for one in told if one.type == kind]
+    recorded = (entry.event for entry in shop.service.timeline(payment).entries if entry.event)
+    return [one for one in recorded if one.type == kind]
 
 
 def debit(shop, payment, method="us_bank_account"):
@@ -17,9 +17,9 @@ def debit(shop, payment, method="us_bank_account"):
 
 def dispute(shop, entry, **fields):
     shop.service.hours += 50
-    usual = {"id": "dp_1", "charge": entry.reference, "amount": 2000, "currency": "usd"}
-    usual |= {"created": shop.bank.clock(), "status": "needs_response", "reason": "fraudulent"}
-    shop.stripe.tell("charge.dispute.created", usual | fields)
+    defaults = {"id": "dp_1", "charge": entry.reference, "amount": 2000, "currency": "usd"}
+    defaults |= {"created": shop.bank.clock(), "status": "needs_response", "reason": "fraudulent"}
+    shop.stripe.emit("charge.dispute.created", defaults | fields)
     shop.deliver()
 
 
@@ -55,7 +55,7 @@ def test_a_charge_that_nobody_names_is_filed_under_its_intent_after_an_hour(shop
     assert shop.statuses("pi_1") == ["failed"]
 
 
-def test_a_charge_is_not_guessed_at_while_stripe_cannot_be_asked(shop):
+def test_a_charge_waits_while_the_invoice_lookup_fails(shop):
     shop.bill("in_1")
     get, shop.stripe.get = shop.stripe.get, lambda *_: (500, {}, {"error": {}})
     for shop.service.hours in (0, 2):
@@ -69,12 +69,12 @@ def test_a_charge_is_not_guessed_at_while_stripe_cannot_be_asked(shop):
 def test_billing_s_own_charge_joins_its_confirmation_by_the_key(shop):
     decision = shop.due("in_1")
     key = shop.service.confirm(decision.decision_id).idempotency_key
-    how = {
+    params = {
         "payment_method": "pm_1",
         "off_session": True,
         "expand": ["payments.data.payment.payment_intent"],
     }
-    shop.client.v1.invoices.pay("in_1", how, {"idempotency_key": key})
+    shop.client.v1.invoices.pay("in_1", params, {"idempotency_key": key})
     shop.deliver()
     assert shop.statuses("in_1") == ["failed", "succeeded"]
 
@@ -97,7 +97,7 @@ def test_a_customer_who_pays_the_worker_s_intent_later_makes_no_incident(shop):
     shop.service.hours += 1
     declined = shop.stripe.charges[shop.bank.entries[-1].reference]
     paid = {"id": "ch_own", "status": "succeeded", "created": shop.bank.clock(), "outcome": {}}
-    shop.stripe.tell("charge.succeeded", declined | paid)
+    shop.stripe.emit("charge.succeeded", declined | paid)
     shop.deliver()
     assert (shop.statuses("own_1"), shop.incidents("own_1")) == (["failed"] * 2 + ["succeeded"], [])
 
@@ -110,7 +110,7 @@ def test_a_late_success_cancels_the_planned_retry(shop):
 
 
 @pytest.mark.parametrize(
-    ("kind", "thing", "reason"),
+    ("kind", "stripe_object", "reason"),
     [
         ("invoice.paid", {"id": "in_1"}, "paid"),
         ("invoice.voided", {"id": "in_1"}, "closed"),
@@ -119,9 +119,9 @@ def test_a_late_success_cancels_the_planned_retry(shop):
         ("customer.subscription.deleted", {"id": "sub_1", "latest_invoice": "in_1"}, "closed"),
     ],
 )
-def test_an_invoice_that_ends_stops_its_retries(shop, kind, thing, reason):
+def test_an_invoice_that_ends_stops_its_retries(shop, kind, stripe_object, reason):
     shop.due("in_1")
-    shop.stripe.tell(kind, thing)
+    shop.stripe.emit(kind, stripe_object)
     shop.deliver()
     assert shop.service.current("in_1").reason == reason
 
@@ -132,14 +132,14 @@ def test_stripe_s_own_retry_holds_the_payment_until_it_is_called_off(shop):
     for new, old, reason in [(at, None, "provider_will_retry"), (None, at, "allowed")]:
         shop.service.hours += 1
         changed = invoice | {"next_payment_attempt": new, "attempt_count": 9}
-        shop.stripe.tell("invoice.updated", changed, previous={"next_payment_attempt": old})
+        shop.stripe.emit("invoice.updated", changed, previous={"next_payment_attempt": old})
         shop.deliver()
         assert shop.service.current("in_1").reason == reason
     assert shop.statuses("in_1") == ["failed"]
 
 
 @pytest.mark.parametrize(
-    ("kind", "thing", "previous", "action"),
+    ("kind", "stripe_object", "previous", "action"),
     [
         ("payment_method.automatically_updated", {"id": "pm_1"}, None, "retry"),
         ("setup_intent.succeeded", {"id": "seti_1", "payment_method": "pm_1"}, None, "retry"),
@@ -152,10 +152,10 @@ def test_stripe_s_own_retry_holds_the_payment_until_it_is_called_off(shop):
         ),
     ],
 )
-def test_only_a_verified_update_lifts_a_block(shop, kind, thing, previous, action):
+def test_only_a_verified_update_lifts_a_block(shop, kind, stripe_object, previous, action):
     shop.service.ask(report_of(shop.bill("in_1", "43"), "cus_1"), payment_id="in_1")
     shop.service.hours += 2
-    shop.stripe.tell(kind, thing, previous=previous)
+    shop.stripe.emit(kind, stripe_object, previous=previous)
     shop.deliver()
     assert shop.service.current("in_1").action == action
     assert len(events(shop, "in_1", "payment_method_updated")) == 1
@@ -177,7 +177,7 @@ def test_a_dispute_blocks_the_card_for_other_payments(shop, status, amount):
 @pytest.mark.parametrize(
     ("reason", "action"), [("insufficient_funds", "retry"), ("bank_cannot_process", "stop")]
 )
-def test_a_debit_that_comes_back_has_failed(shop, method, reason, action):
+def test_a_returned_debit_has_failed(shop, method, reason, action):
     dispute(shop, debit(shop, "own_1", method), reason=reason)
     assert (shop.statuses("own_1"), shop.service.ask(payment_id="own_1").action) == (
         ["failed"],
@@ -189,7 +189,7 @@ def test_each_refund_counts_its_own_amount_in_iso_units(shop):
     charge = shop.stripe.charges[shop.bill("own_1", None, amount=90_000, currency="isk").reference]
     for before, after in [(0, 20_000), (20_000, 50_000)]:
         shop.service.hours += 1
-        shop.stripe.tell(
+        shop.stripe.emit(
             "charge.refunded",
             charge | {"amount_refunded": after},
             previous={"amount_refunded": before},

@@ -10,13 +10,14 @@ import sqlalchemy as sa
 from recoup.domain.errors import UnauthorizedError
 from recoup.ledger import lookups
 from recoup.ledger.schema import webhooks
-from recoup.providers.adyen.verification import AdyenIntake
+from recoup.providers.adyen.verification import AdyenVerifier
 from recoup.serving.http.protocol import HttpCall
 from tests.execution import fake_adyen
-from tests.execution.crashes import Crash, fragile_service
-from tests.execution.shop import INTAKES, Shop, hand_in
+from tests.execution.crashes import Crash, instrumented_service
+from tests.execution.shop import VERIFIERS, Shop, store_webhook
 from tests.support.stored import stored_facts
 
+NO_SECRETS = dict.fromkeys(VERIFIERS)
 CARD, IBAN = "4111111111111111", "DE89370400440532013000"
 
 
@@ -31,10 +32,10 @@ def state(shop):
         return [sorted(map(repr, part)) for part in (*facts, lookups.incidents(connection))]
 
 
-def refused(shop, provider, headers, body, intakes=INTAKES):
+def refused(shop, provider, headers, body, verifiers=VERIFIERS):
     call = HttpCall("", "", {name.lower(): text for name, text in headers.items()}, body)
     with pytest.raises(UnauthorizedError):
-        hand_in(shop.service, provider, call, intakes)
+        store_webhook(shop.service, provider, call, verifiers)
     return stored(shop) == []
 
 
@@ -47,7 +48,7 @@ def test_stripe_s_signature_must_be_right_and_recent(shop):
     assert refused(shop, "stripe", *shop.stripe.signed(event, age=400))
     assert refused(shop, "stripe", {}, body)
     assert refused(shop, "stripe", {"Stripe-Signature": "t=1,v1=é"}, b"\xff")
-    assert refused(shop, "stripe", headers, body, intakes={})
+    assert refused(shop, "stripe", headers, body, verifiers=NO_SECRETS)
 
 
 def test_every_item_from_adyen_must_be_signed(shop):
@@ -57,17 +58,17 @@ def test_every_item_from_adyen_must_be_signed(shop):
     unsigned = {name: item[name] for name in item if name != "additionalData"}
     for bad in (item | {"success": "true"}, item | {"additionalData": {}}, unsigned, wrapping, {}):
         assert refused(shop, "adyen", *shop.adyen.signed(item, bad))
-    assert refused(shop, "adyen", *shop.adyen.signed(item), intakes={})
+    assert refused(shop, "adyen", *shop.adyen.signed(item), verifiers=NO_SECRETS)
 
 
 def test_adyen_s_password_is_checked_if_one_is_set(shop):
     shop.bill("ady_1")
-    intake, (_, body) = (
-        AdyenIntake([fake_adyen.HMAC_KEY], "u:p"),
+    verifier, (_, body) = (
+        AdyenVerifier([fake_adyen.HMAC_KEY], "u:p"),
         shop.adyen.signed(*shop.adyen.webhooks),
     )
-    assert refused(shop, "adyen", {}, body, {"adyen": intake})
-    assert len(intake({"authorization": "Basic dTpw"}, body)) == 1
+    assert refused(shop, "adyen", {}, body, {"adyen": verifier})
+    assert len(verifier({"authorization": "Basic dTpw"}, body)) == 1
 
 
 def test_only_what_is_read_is_stored_masked_and_only_until_it_is_processed(shop):
@@ -75,7 +76,7 @@ def test_only_what_is_read_is_stored_masked_and_only_until_it_is_processed(shop)
     shop.stripe.webhooks[0]["data"]["object"] |= {"description": CARD, "failure_code": f"x {CARD}"}
     shop.bill("ady_1", None)
     shop.adyen.webhooks[0]["additionalData"] |= {"iban": IBAN, "refusalReasonRaw": IBAN}
-    shop.stripe.tell("customer.created", {"id": "cus_1", "name": "Ada Lovelace"})
+    shop.stripe.emit("customer.created", {"id": "cus_1", "name": "Ada Lovelace"})
     for fake in (shop.stripe, shop.adyen):
         shop.receive(fake, *fake.webhooks)
     kept = " ".join(stored(shop))
@@ -87,7 +88,7 @@ def test_only_what_is_read_is_stored_masked_and_only_until_it_is_processed(shop)
 
 def test_an_id_that_is_a_card_number_is_neither_kept_nor_used(shop):
     shop.adyen.bill(CARD, "TOKEN1", "cus_1")
-    shop.adyen.tell(
+    shop.adyen.emit(
         "AUTHORISATION",
         extra={"recurring.recurringDetailReference": CARD},
         merchantReference="ady_1",
@@ -99,10 +100,10 @@ def test_an_id_that_is_a_card_number_is_neither_kept_nor_used(shop):
 
 
 def test_a_poison_webhook_blocks_no_other_and_is_dropped_after_a_month(shop):
-    shop.stripe.tell("charge.failed", {"object": "charge", "amount": "much"})
-    shop.stripe.tell("invoice_payment.paid", {"invoice": None, "payment": {"payment_intent": "pi"}})
-    shop.adyen.tell("CHARGEBACK", eventDate="yesterday")
-    shop.stripe.tell("invoice.paid", {"id": "in_1"})["created"] += 10**9
+    shop.stripe.emit("charge.failed", {"object": "charge", "amount": "much"})
+    shop.stripe.emit("invoice_payment.paid", {"invoice": None, "payment": {"payment_intent": "pi"}})
+    shop.adyen.emit("CHARGEBACK", eventDate="yesterday")
+    shop.stripe.emit("invoice.paid", {"id": "in_1"})["created"] += 10**9
     shop.bill("own_1")
     shop.deliver()
     assert shop.statuses("own_1") == ["failed"]
@@ -113,7 +114,7 @@ def test_a_poison_webhook_blocks_no_other_and_is_dropped_after_a_month(shop):
 
 
 @pytest.mark.parametrize("dies_at", range(6))
-def test_a_webhook_that_was_answered_takes_effect_after_a_crash(shop, dies_at):
+def test_a_webhook_that_was_acknowledged_takes_effect_after_a_crash(shop, dies_at):
     shop.bill("ady_1")
     shop.receive(shop.adyen, *shop.adyen.webhooks)
     commits = count()
@@ -123,31 +124,31 @@ def test_a_webhook_that_was_answered_takes_effect_after_a_crash(shop, dies_at):
             raise Crash
 
     with pytest.raises(Crash):
-        shop.processor(fragile_service(shop, die)).catch_up()
+        shop.processor(instrumented_service(shop, die)).process_pending()
     shop.service.hours += 0.02
-    shop.processor().catch_up()
+    shop.processor().process_pending()
     assert (shop.statuses("ady_1"), shop.unprocessed()) == (["failed"], [])
 
 
 def history(shop):
-    """A bit of everything, an hour apart."""
+    """Emit webhooks of most kinds, an hour apart, and return them with their providers."""
     stripe, adyen = shop.stripe, shop.adyen
     for payment, code in [("in_1", "43"), ("in_2", "51"), ("ady_1", "51"), ("ady_2", "51")]:
         shop.bill(payment, code, token=f"pm_{payment}" if "in" in payment else f"T{payment}")
     shop.service.hours += 1
     paid, other = shop.bill("ady_1", None, token="Tady_1"), shop.bill("own_1", None)
-    stripe.tell("setup_intent.succeeded", {"id": "seti_1", "payment_method": "pm_new"})
+    stripe.emit("setup_intent.succeeded", {"id": "seti_1", "payment_method": "pm_new"})
     shop.service.hours += 1
-    stripe.tell(
+    stripe.emit(
         "customer.updated",
         {"id": "cus_1", "invoice_settings": {"default_payment_method": "pm_new"}},
         previous={"invoice_settings": {"default_payment_method": "pm_in_1"}},
     )
     stripe.end_invoice("in_2", "void")
-    adyen.tell("CHARGEBACK", originalReference=paid.reference)
-    adyen.tell("REFUND", originalReference=paid.reference)
+    adyen.emit("CHARGEBACK", originalReference=paid.reference)
+    adyen.emit("REFUND", originalReference=paid.reference)
     dispute = {"id": "dp_1", "charge": other.reference, "amount": 2000, "currency": "usd"}
-    stripe.tell(
+    stripe.emit(
         "charge.dispute.created", dispute | {"created": shop.bank.clock(), "status": "lost"}
     )
     return [(fake, webhook) for fake in (stripe, adyen) for webhook in fake.webhooks]
@@ -157,15 +158,17 @@ def test_any_order_and_any_repeats_give_the_same_state(database_url, tmp_path):
     states = []
     for seed in range(6):
         with Shop(f"sqlite:///{tmp_path}/{seed}.db" if seed < 5 else database_url) as shop:
-            rng, told = random.Random(seed), history(shop)
+            rng, deliveries = random.Random(seed), history(shop)
             if seed:
-                told = rng.sample(told + rng.choices(told, k=8), len(told) + 8)
+                deliveries = rng.sample(
+                    deliveries + rng.choices(deliveries, k=8), len(deliveries) + 8
+                )
             processor = shop.processor(starts_retries=True)
-            for fake, webhook in told:
+            for fake, webhook in deliveries:
                 shop.receive(fake, webhook)
                 if rng.random() < 0.6:
-                    processor.catch_up()
-            processor.catch_up()
+                    processor.process_pending()
+            processor.process_pending()
             now = [shop.service.current(name) for name in ("in_1", "in_2", "ady_1", "ady_2")]
             assert [one.reason for one in now] == ["allowed", "closed", "paid", "allowed"], seed
             assert (now[0].payment_method_id, shop.unprocessed()) == ("pm_new", [])

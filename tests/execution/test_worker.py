@@ -10,7 +10,7 @@ from recoup.domain.errors import LedgerUnavailableError
 from recoup.reporting.timeline_text import timeline_lines
 from recoup.serving import admin
 from recoup.serving.launch import free_port
-from tests.execution.crashes import Crash, fragile_service
+from tests.execution.crashes import Crash, instrumented_service
 from tests.execution.shop import Shop
 
 EVERY_KIND = ["in_1", "pi_1", "own_1", "ady_1", "bill_1"]
@@ -27,15 +27,18 @@ def test_a_decline_is_decided_again_and_the_provider_s_reports_join_their_attemp
     shop.service.wait_for(second)
     assert shop.work() == {"succeeded": 1}
     shop.deliver()
-    story = shop.service.timeline(payment)
-    assert [one.attempt_id for one in story.attempts[1:]] == [first.attempt_id, second.attempt_id]
-    assert (story.current.reason, story.incidents, shop.unprocessed()) == ("paid", [], [])
-    assert [(one.status, one.settled_by) for one in story.charges] == [
+    timeline = shop.service.timeline(payment)
+    assert [one.attempt_id for one in timeline.attempts[1:]] == [
+        first.attempt_id,
+        second.attempt_id,
+    ]
+    assert (timeline.current.reason, timeline.incidents, shop.unprocessed()) == ("paid", [], [])
+    assert [(one.status, one.settled_by) for one in timeline.charges] == [
         ("failed", "answer"),
         ("succeeded", "answer"),
     ]
-    assert all(one.latency_ms > 0 and one.seconds_to_reconcile is None for one in story.charges)
-    assert f"Sent {first.attempt_id} through" in "\n".join(timeline_lines(story))
+    assert all(one.latency_ms > 0 and one.seconds_to_reconcile is None for one in timeline.charges)
+    assert f"Sent {first.attempt_id} through" in "\n".join(timeline_lines(timeline))
 
 
 def test_stripe_s_own_block_is_not_taken_for_a_generic_decline(shop):
@@ -100,24 +103,28 @@ def test_a_refusal_that_adyen_will_rescue_holds_the_payment(shop):
     assert shop.service.current("ady_1").reason == "provider_will_retry"
 
 
-def test_a_retry_that_no_sender_takes_is_left_for_billing(shop):
+def test_a_retry_that_no_sender_accepts_is_left_for_billing(shop):
     decision = shop.due("bill_1")
-    assert shop.worker(senders=shop.senders[:2]).work() == {"left": 1}
+    assert shop.worker(
+        senders={name: shop.senders[name] for name in ("stripe", "adyen")}
+    ).run_once() == {"left": 1}
     assert shop.service.confirm(decision.decision_id).repeat is False
 
 
-def test_a_retry_that_billing_has_confirmed_is_not_the_worker_s(shop):
+def test_a_retry_that_billing_has_confirmed_is_not_sent_by_the_worker(shop):
     decision, turns = shop.due("own_1"), count()
 
     def billing_is_quicker(step, moment):
         if step.startswith("_confirm") and not next(turns):
             shop.service.confirm(decision.decision_id)
 
-    assert shop.worker(fragile_service(shop, billing_is_quicker)).work() == shop.work(1) == {}
+    assert (
+        shop.worker(instrumented_service(shop, billing_is_quicker)).run_once() == shop.work(1) == {}
+    )
     assert shop.statuses("own_1") == ["failed", "pending"] and not shop.stripe.posts
 
 
-def test_a_stored_webhook_is_heeded_before_a_charge_even_if_its_processor_died(shop):
+def test_a_stored_webhook_is_processed_before_a_charge_even_if_its_processor_died(shop):
     shop.due("own_1")
     shop.bill("own_1", None)
     shop.receive(shop.stripe, *shop.stripe.webhooks)
@@ -127,19 +134,19 @@ def test_a_stored_webhook_is_heeded_before_a_charge_even_if_its_processor_died(s
             raise Crash
 
     with pytest.raises(Crash):
-        shop.processor(fragile_service(shop, die)).catch_up()
+        shop.processor(instrumented_service(shop, die)).process_pending()
     assert shop.work() == {} and shop.service.current("own_1").reason == "paid"
 
 
 @pytest.mark.parametrize("payment", ["own_1", "ady_1", "bill_1"])
-def test_an_outage_costs_one_batch_and_then_one_retry_a_pause(shop, payment):
+def test_an_outage_costs_one_batch_and_then_one_retry_per_cooldown(shop, payment):
     payments = shop.all_due(payment, 8)
     shop.urls = dict.fromkeys(shop.urls, f"http://127.0.0.1:{free_port()}")
     shop.connect()
     worker = shop.worker()
-    assert (worker.work(), worker.work()) == ({"unsent": 4, "left": 4}, {"left": 4})
+    assert (worker.run_once(), worker.run_once()) == ({"unsent": 4, "left": 4}, {"left": 4})
     shop.service.hours += 0.02
-    assert worker.work() == {"unsent": 1, "left": 3}
+    assert worker.run_once() == {"unsent": 1, "left": 3}
     codes = [shop.service.timeline(one).attempts[-1].decline_code for one in payments]
     assert codes.count("communication_error") == 5
 
@@ -155,7 +162,7 @@ def test_a_crash_at_any_commit_charges_at_most_once_and_hides_no_charge(shop, pa
             raise Crash
 
     with pytest.raises(Crash):
-        shop.worker(fragile_service(shop, die)).work()
+        shop.worker(instrumented_service(shop, die)).run_once()
     shop.work(0.5)
     shop.deliver()
     shop.work(0.5)
@@ -173,10 +180,10 @@ def test_an_outcome_is_kept_until_the_ledger_is_back(shop):
         if step.startswith("_record") and next(outages, False):
             raise LedgerUnavailableError("down")
 
-    worker = shop.worker(fragile_service(shop, fail))
+    worker = shop.worker(instrumented_service(shop, fail))
     with pytest.raises(LedgerUnavailableError):
-        worker.work()
-    worker.work()
+        worker.run_once()
+    worker.run_once()
     assert (shop.statuses("ady_1"), len(shop.adyen.posts)) == (["failed", "succeeded"], 1)
 
 
@@ -186,7 +193,7 @@ def test_a_worker_that_stalls_after_confirming_sends_nothing(shop):
     def stall(step, moment):
         shop.service.hours += 30 * (step.startswith("_confirm") and moment == "after commit")
 
-    shop.worker(fragile_service(shop, stall)).work()
+    shop.worker(instrumented_service(shop, stall)).run_once()
     assert shop.stripe.posts == []
 
 
@@ -194,11 +201,11 @@ def test_workers_that_race_send_each_charge_once(database_url):
     with Shop(database_url) as shop:
         payments = shop.all_due("bill_", 24)
         shop.billing.faults.extend(["answer lost", None, None] * 8)
-        workers = [shop.worker(fragile_service(shop, lambda *_: None), 3) for _ in range(3)]
+        workers = [shop.worker(instrumented_service(shop, lambda *_: None), 3) for _ in range(3)]
         start = threading.Barrier(3)
         with ThreadPoolExecutor(3) as threads:
             for _ in range(4):
-                list(threads.map(lambda worker: (start.wait(), worker.work()), workers))
+                list(threads.map(lambda worker: (start.wait(), worker.run_once()), workers))
                 shop.service.hours += 1
         assert sorted(one.payment for one in shop.bank.by_recoup()) == sorted(payments)
         assert len(shop.billing.posts) == 24 + 8

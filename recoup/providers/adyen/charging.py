@@ -7,18 +7,19 @@ import Adyen
 
 from recoup.domain.decisions import Charge, Decision
 from recoup.providers import charging
-from recoup.providers.adyen.events import rescue_news
-from recoup.providers.charging import Reply, unsent
+from recoup.providers.adyen.events import auto_rescue_events
+from recoup.providers.charging import ChargeResponse, unsent
 from recoup.providers.mapping.amounts import to_provider_units
 from recoup.providers.mapping.objects import fields_from
+from recoup.providers.registry import token_provider
 
-_TYPES = {
+_PAYMENT_METHOD_TYPES = {
     "card": "scheme",
     "ach": "ach",
     "sepa_debit": "sepadirectdebit",
     "bacs_debit": "directdebit_GB",
 }
-_RESULTS: dict[str, charging.Result] = {
+_RESULTS: dict[str, charging.CallResult] = {
     "Authorised": "succeeded",
     "Refused": "failed",
     "Cancelled": "failed",
@@ -27,13 +28,14 @@ _RESULTS: dict[str, charging.Result] = {
     "Pending": "pending",
 }
 _NEEDS_SHOPPER = ("RedirectShopper", "IdentifyShopper", "ChallengeShopper")
-_AUTHENTICATION_REQUIRED, _KEY_IN_USE = "38", "704"
+_AUTHENTICATION_REQUIRED_CODE = "38"
+_KEY_IN_USE_ERROR = "704"
 
 
 class AdyenSender:
-    """With no `live_prefix` it calls Adyen's test platform."""
+    """Makes recurring payments. Without a `live_prefix`, it calls Adyen's test platform."""
 
-    name, resends_after_silence = "adyen", False
+    resends_unanswered = False
 
     def __init__(
         self,
@@ -53,25 +55,26 @@ class AdyenSender:
         self._api.baseUrl = url or self._api.baseUrl
         self._merchant_account = merchant_account
 
-    def takes(self, decision: Decision) -> bool:
+    def accepts(self, decision: Decision) -> bool:
         token = decision.payment_method_id or ""
-        own_token = not (charging.is_stripe_token(token) or token.startswith("inferred_"))
-        is_known_method = (decision.evidence.method or "card") in _TYPES
-        has_ids = own_token and bool(decision.customer_id)
-        return has_ids and is_known_method and charging.stays_at("adyen", decision)
+        # Adyen's tokens have no prefix, so others' tokens and placeholders are ruled out instead.
+        is_adyen_token = token_provider(token) is None and not token.startswith("inferred_")
+        is_known_method = (decision.evidence.method or "card") in _PAYMENT_METHOD_TYPES
+        has_ids = is_adyen_token and bool(decision.customer_id)
+        return has_ids and is_known_method and charging.stays_on_processor("adyen", decision)
 
-    def send(self, charge: Charge, repeat: bool) -> Reply:
+    def send(self, charge: Charge, is_resend: bool) -> ChargeResponse:
         try:
             request = self._request(charge)
         except (KeyError, ValueError):
             return unsent("invalid_request", "Adyen cannot be sent that amount or method")
         try:
-            answer = self._api.payments(request, idempotency_key=charge.idempotency_key)
+            response = self._api.payments(request, idempotency_key=charge.idempotency_key)
         except Adyen.AdyenError as error:
-            return _of_error(error)
+            return _from_error(error)
         except OSError as error:
-            return charging.from_silence(error, resend=False)
-        return _of_answer(answer.message, request["amount"], charge)
+            return charging.from_network_error(error, resend=False)
+        return _from_response(response.message, request["amount"], charge)
 
     def _request(self, charge: Charge) -> dict[str, Any]:
         value = to_provider_units("adyen", charge.amount_minor, charge.currency)
@@ -80,33 +83,35 @@ class AdyenSender:
             "reference": charge.payment_id,
             "amount": {"currency": charge.currency, "value": value},
             "paymentMethod": {
-                "type": _TYPES[charge.method],
+                "type": _PAYMENT_METHOD_TYPES[charge.method],
                 "storedPaymentMethodId": charge.payment_method_id,
             },
             "shopperReference": charge.customer_id,
             "shopperInteraction": "ContAuth",
             "recurringProcessingModel": "Subscription",
-            "metadata": charging.marks(charge),
+            "metadata": charging.charge_metadata(charge),
         }
 
 
-def _of_answer(answer: Mapping[str, Any], amount: Mapping[str, Any], charge: Charge) -> Reply:
-    code = answer.get("resultCode")
-    # Adyen replays a key's first answer whatever the parameters, so the amount is compared here.
-    if code == "Authorised" and answer.get("amount", amount) != amount:
-        return Reply("conflict", detail="Adyen authorised another amount under the key")
+def _from_response(
+    response: Mapping[str, Any], amount: Mapping[str, Any], charge: Charge
+) -> ChargeResponse:
+    code = response.get("resultCode")
+    # Adyen replays a key's first response whatever the parameters, so compare the amount here.
+    if code == "Authorised" and response.get("amount", amount) != amount:
+        return ChargeResponse("conflict", detail="Adyen authorised another amount under the key")
     if code in _NEEDS_SHOPPER:
-        reference = {"provider_reference": answer.get("pspReference")}
-        return Reply("failed", reference | {"decline_code": _AUTHENTICATION_REQUIRED})
+        reference = {"provider_reference": response.get("pspReference")}
+        return ChargeResponse("failed", reference | {"decline_code": _AUTHENTICATION_REQUIRED_CODE})
     if code not in _RESULTS:
-        return Reply("unknown", detail=f"the result code is {code}")
-    rescue = rescue_news(answer.get("additionalData") or {}, charge.confirmed_at)
-    return Reply(_RESULTS[code], fields_from("adyen", answer), events=rescue)
+        return ChargeResponse("unknown", detail=f"the result code is {code}")
+    events = auto_rescue_events(response.get("additionalData") or {}, charge.confirmed_at)
+    return ChargeResponse(_RESULTS[code], fields_from("adyen", response), events=events)
 
 
-def _of_error(error: Any) -> Reply:
+def _from_error(error: Any) -> ChargeResponse:
     transient = str((error.headers or {}).get("transient-error")).lower() == "true"
-    if transient or error.error_code == _KEY_IN_USE:
+    if transient or error.error_code == _KEY_IN_USE_ERROR:
         detail = f"HTTP {error.status_code} {error.error_code}"
-        return Reply("unknown", detail=detail, resend=transient)
-    return charging.from_status(error.status_code, False, error.error_code)
+        return ChargeResponse("unknown", detail=detail, resend=transient)
+    return charging.from_http_error(error.status_code, False, error.error_code)

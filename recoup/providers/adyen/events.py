@@ -1,134 +1,190 @@
-"""Adyen's webhook items as attempts and events."""
+"""Translates Adyen's webhook items into Recoup's attempts and events."""
 
 from collections.abc import Callable, Mapping
 from datetime import datetime, timedelta
 from typing import Any, NamedTuple
 
 from recoup.domain.records import BANK_DEBITS, Attempt
-from recoup.providers.mapping.objects import fields_from
+from recoup.providers.mapping.objects import amount_in_currency_of, attempt_from, fields_from
 from recoup.providers.webhooks import WebhookTranslation
 
 TOKEN_UPDATED = "recurring.token.updated"
 # Adyen does not say when Auto Rescue will retry, only that it ends within this time.
-_LONGEST_RESCUE = timedelta(days=48)
+_MAX_AUTO_RESCUE = timedelta(days=48)
 
 
-class _Told(NamedTuple):
-    """`id` is the same for a chargeback and the notice of it."""
+class _Notification(NamedTuple):
+    """A stored item. A chargeback and the advance notice of it get the same `event_id`."""
 
-    id: str
+    event_id: str
     at: datetime
     success: bool
     item: Mapping[str, Any]
-    extra: Mapping[str, Any]
+    additional_data: Mapping[str, Any]
 
 
 def is_true(value: object) -> bool:
-    """Adyen sends the strings "true" and "false"."""
+    """Read a boolean, which Adyen sends as the string "true" or "false"."""
     return str(value).lower() == "true"
 
 
-def rescue_news(extra: Mapping[str, Any], at: datetime) -> tuple[dict[str, Any], ...]:
-    """The fields of the event, if any, that `additionalData` gives about Auto Rescue."""
-    if (scheduled := extra.get("retry.rescueScheduled")) is None:
+def auto_rescue_events(
+    additional_data: Mapping[str, Any], at: datetime
+) -> tuple[dict[str, Any], ...]:
+    """Return the fields of the event, if any, that says whether Auto Rescue will retry."""
+    if (scheduled := additional_data.get("retry.rescueScheduled")) is None:
         return ()
     if is_true(scheduled):
-        return ({"type": "provider_retry_scheduled", "retry_at": at + _LONGEST_RESCUE},)
+        return ({"type": "provider_retry_scheduled", "retry_at": at + _MAX_AUTO_RESCUE},)
     return ({"type": "provider_retry_cancelled"},)
 
 
-def read_adyen(name: str, item: Mapping[str, Any], reading: WebhookTranslation) -> None:
-    if item.get("type") == TOKEN_UPDATED:
-        # It does not say whether the network or a person made the change.
-        at, token = datetime.fromisoformat(item["createdAt"]), item["data"]["storedPaymentMethodId"]
-        kind = "payment_method_updated"
-        return reading.add_event(name, at, type=kind, payment_method_id=token, verified=False)
-    code, at = item["eventCode"], datetime.fromisoformat(item["eventDate"])
-    event_id = f"{code.removeprefix('NOTIFICATION_OF_').lower()}x{item['pspReference']}"
-    told = _Told(event_id, at, is_true(item["success"]), item, item.get("additionalData", {}))
-    return CODES[code](told, reading)
-
-
-def _authorisation(told: _Told, reading: WebhookTranslation) -> None:
-    said, known = fields_from("adyen", told.item), reading.known
-    token, decision_id = said.get("payment_method_id"), said.get("decision_id")
-    if said.get("amount_minor") == 0:
-        if told.success and token:
-            kind = "payment_method_updated"
-            reading.add_event(told.id, told.at, type=kind, payment_method_id=token, verified=True)
+def translate(webhook_id: str, body: Mapping[str, Any], translation: WebhookTranslation) -> None:
+    """Translate a stored notification item or token update."""
+    if body.get("type") == TOKEN_UPDATED:
+        translation.add_event(
+            webhook_id,
+            datetime.fromisoformat(body["createdAt"]),
+            type="payment_method_updated",
+            payment_method_id=body["data"]["storedPaymentMethodId"],
+            # Adyen does not say whether the network or a person made the change.
+            verified=False,
+        )
         return
-    reference = said["attempt_id"]
-    if not (token or (decision_id and known.decision(decision_id)) or known.charge(reference)):
-        by_customer = said.get("initiator") == "customer"
-        if by_customer and not told.success:
-            return
-        tried = known.payment(said["payment_id"])
-        if tried and not by_customer:
-            token = max(tried, key=lambda one: one.attempted_at).payment_method_id
-        elif reading.patient and not tried:
-            reading.awaits = said["payment_id"]
-            return
+    code = body["eventCode"]
+    notification = _Notification(
+        at=datetime.fromisoformat(body["eventDate"]),
+        event_id=f"{code.removeprefix('NOTIFICATION_OF_').lower()}x{body['pspReference']}",
+        success=is_true(body["success"]),
+        item=body,
+        additional_data=body.get("additionalData", {}),
+    )
+    HANDLERS[code](notification, translation)
+
+
+def _on_authorisation(notification: _Notification, translation: WebhookTranslation) -> None:
+    fields, ledger = fields_from("adyen", notification.item), translation.ledger
+    token, decision_id = fields.get("payment_method_id"), fields.get("decision_id")
+    if fields.get("amount_minor") == 0:
+        return _on_card_verification(notification, translation, token)
+    reference = fields["attempt_id"]
+    is_payment_method_known = (
+        token
+        or (decision_id and ledger.attempts_for_decision(decision_id))
+        or ledger.attempts_for_charge(reference)
+    )
+    if not is_payment_method_known:
+        by_customer = fields.get("initiator") == "customer"
+        if by_customer and not notification.success:
+            return None
+        earlier = ledger.attempts_for_payment(fields["payment_id"])
+        if earlier and not by_customer:
+            token = max(earlier, key=lambda attempt: attempt.attempted_at).payment_method_id
+        elif translation.can_wait and not earlier:
+            translation.awaits = fields["payment_id"]
+            return None
     # Auto Rescue's own retries repeat the metadata of the charge that started it.
-    if "retry.rescueReference" in told.extra and reading.made_another(decision_id, reference):
+    is_auto_rescue = "retry.rescueReference" in notification.additional_data
+    if is_auto_rescue and translation.has_other_charge(decision_id, reference):
         decision_id = None
-    made = reading.add_attempt(told.item, decision_id, payment_method_id=token)
-    if made:
-        _rescue(told, reading, made.payment_id)
-        if not told.success and told.extra.get("shopperInteraction") == "ContAuth":
-            reading.renewal = made.payment_id
+    if reported := attempt_from("adyen", notification.item, payment_method_id=token):
+        payment_id = translation.add_attempt(reported, decision_id).payment_id
+        _add_auto_rescue_events(notification, translation, payment_id)
+        if not notification.success and _is_recurring(notification):
+            translation.failed_renewal = payment_id
+    return None
 
 
-def _rescue(told: _Told, reading: WebhookTranslation, payment_id: str) -> None:
-    for fields in rescue_news(told.extra, told.at):
-        reading.add_event(told.id, told.at, payment_id=payment_id, **fields)
+def _on_card_verification(
+    notification: _Notification, translation: WebhookTranslation, token: str | None
+) -> None:
+    """An authorisation for no amount is not an attempt, but its success verifies the token."""
+    if notification.success and token:
+        _add_event(
+            notification,
+            translation,
+            type="payment_method_updated",
+            payment_method_id=token,
+            verified=True,
+        )
 
 
-def _original(told: _Told, reading: WebhookTranslation) -> list[Attempt]:
-    """Reports of the charge that an item is about. With none, the item waits for one."""
-    reference = told.item.get("originalReference") or told.item["pspReference"]
-    if not (reports := reading.known.charge(reference)):
-        reading.awaits = reference
-    return reports
-
-
-def _chargeback(told: _Told, reading: WebhookTranslation) -> None:
-    if not (reports := _original(told, reading)):
+def _on_chargeback(notification: _Notification, translation: WebhookTranslation) -> None:
+    """A card's chargeback is a dispute, and a bank debit's is a return."""
+    if not (attempts := _original_attempts(notification, translation)):
         return
-    about = {"payment_id": reports[0].payment_id, "attempt_id": reports[0].attempt_id}
-    code = str(told.extra.get("chargebackReasonCode") or "").strip() or None
-    if not any(one.method in BANK_DEBITS for one in reports):
-        _taken_back(told, reading, reports[0], type="payment_disputed", reason=code)
-    elif told.item["eventCode"] == "CHARGEBACK":
-        kind, code = "payment_returned", code or "unknown"
-        reading.add_event(told.id, told.at, type=kind, response_code=code, **about)
-        _rescue(told, reading, reports[0].payment_id)
-        if told.extra.get("shopperInteraction") == "ContAuth":
-            reading.renewal = reports[0].payment_id
+    original = attempts[0]
+    code = str(notification.additional_data.get("chargebackReasonCode") or "").strip() or None
+    if not any(attempt.method in BANK_DEBITS for attempt in attempts):
+        _add_reversal(notification, translation, original, type="payment_disputed", reason=code)
+    elif notification.item["eventCode"] == "CHARGEBACK":
+        _add_event(
+            notification,
+            translation,
+            type="payment_returned",
+            response_code=code or "unknown",
+            payment_id=original.payment_id,
+            attempt_id=original.attempt_id,
+        )
+        _add_auto_rescue_events(notification, translation, original.payment_id)
+        if _is_recurring(notification):
+            translation.failed_renewal = original.payment_id
 
 
-def _refund(told: _Told, reading: WebhookTranslation) -> None:
-    if told.success and (reports := _original(told, reading)):
-        _taken_back(told, reading, reports[0], type="payment_refunded")
+def _on_refund(notification: _Notification, translation: WebhookTranslation) -> None:
+    if notification.success and (attempts := _original_attempts(notification, translation)):
+        _add_reversal(notification, translation, attempts[0], type="payment_refunded")
 
 
-def _taken_back(told: _Told, reading: WebhookTranslation, charge: Attempt, **fields: Any) -> None:
-    money = told.item["amount"]
-    amount = reading.amount(money["value"], money["currency"], charge)
-    reading.add_event(told.id, told.at, payment_id=charge.payment_id, amount_minor=amount, **fields)
+def _on_auto_rescue_ended(notification: _Notification, translation: WebhookTranslation) -> None:
+    is_cancellation = notification.item["eventCode"] == "CANCEL_AUTORESCUE"
+    if is_cancellation and not notification.success:
+        return
+    if attempts := _original_attempts(notification, translation):
+        # This can arrive before the successful authorisation, and must not allow a retry then.
+        paid = notification.success and not is_cancellation
+        event_type = "payment_paid" if paid else "provider_retry_cancelled"
+        _add_event(notification, translation, type=event_type, payment_id=attempts[0].payment_id)
 
 
-def _rescue_ended(told: _Told, reading: WebhookTranslation) -> None:
-    was_cancelling = told.item["eventCode"] == "CANCEL_AUTORESCUE"
-    if (told.success or not was_cancelling) and (reports := _original(told, reading)):
-        # This can come before the authorisation that paid, and must not free a retry then.
-        paid = told.success and not was_cancelling
-        kind = "payment_paid" if paid else "provider_retry_cancelled"
-        reading.add_event(told.id, told.at, type=kind, payment_id=reports[0].payment_id)
+def _is_recurring(notification: _Notification) -> bool:
+    return notification.additional_data.get("shopperInteraction") == "ContAuth"
 
 
-CODES: dict[str, Callable[[_Told, WebhookTranslation], None]] = {
-    "AUTHORISATION": _authorisation,
-    **dict.fromkeys(("CHARGEBACK", "NOTIFICATION_OF_CHARGEBACK"), _chargeback),
-    **dict.fromkeys(("REFUND", "CANCEL_OR_REFUND", "CANCELLATION"), _refund),
-    **dict.fromkeys(("AUTORESCUE", "CANCEL_AUTORESCUE"), _rescue_ended),
+def _original_attempts(
+    notification: _Notification, translation: WebhookTranslation
+) -> list[Attempt]:
+    """Return the reports of the charge that an item refers to. With none, the item waits."""
+    reference = notification.item.get("originalReference") or notification.item["pspReference"]
+    if not (attempts := translation.ledger.attempts_for_charge(reference)):
+        translation.awaits = reference
+    return attempts
+
+
+def _add_event(notification: _Notification, translation: WebhookTranslation, **fields: Any) -> None:
+    translation.add_event(notification.event_id, notification.at, **fields)
+
+
+def _add_auto_rescue_events(
+    notification: _Notification, translation: WebhookTranslation, payment_id: str
+) -> None:
+    for fields in auto_rescue_events(notification.additional_data, notification.at):
+        _add_event(notification, translation, payment_id=payment_id, **fields)
+
+
+def _add_reversal(
+    notification: _Notification, translation: WebhookTranslation, original: Attempt, **fields: Any
+) -> None:
+    money = notification.item["amount"]
+    amount = amount_in_currency_of(original, "adyen", money["value"], money["currency"])
+    _add_event(
+        notification, translation, payment_id=original.payment_id, amount_minor=amount, **fields
+    )
+
+
+HANDLERS: dict[str, Callable[[_Notification, WebhookTranslation], None]] = {
+    "AUTHORISATION": _on_authorisation,
+    **dict.fromkeys(("CHARGEBACK", "NOTIFICATION_OF_CHARGEBACK"), _on_chargeback),
+    **dict.fromkeys(("REFUND", "CANCEL_OR_REFUND", "CANCELLATION"), _on_refund),
+    **dict.fromkeys(("AUTORESCUE", "CANCEL_AUTORESCUE"), _on_auto_rescue_ended),
 }

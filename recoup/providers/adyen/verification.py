@@ -1,4 +1,4 @@
-"""Checks that Adyen sent a webhook, and keeps what is needed of each item."""
+"""Verifies an Adyen webhook's signatures, and keeps only the fields that Recoup reads."""
 
 import base64
 import hashlib
@@ -14,34 +14,39 @@ from recoup.domain.errors import UnauthorizedError
 from recoup.domain.masking import could_have_issued, is_adyen_reference
 from recoup.domain.records import network_name
 from recoup.domain.validation import decode_json
-from recoup.providers.adyen.events import CODES, TOKEN_UPDATED, is_true
+from recoup.providers.adyen.events import HANDLERS, TOKEN_UPDATED, is_true
 from recoup.providers.mapping.layout import normalise_name
-from recoup.providers.webhooks import fields_read, trimmed
+from recoup.providers.mapping.redaction import paths_to_keep, redact
 
 _MAX_ITEMS = 100
-_SIGNED = ("pspReference", "originalReference", "eventCode", "success")
-_OF_ITEM = fields_read(
+_SIGNED_FIELDS = ("pspReference", "originalReference", "eventCode", "success")
+_ITEM_PATHS = paths_to_keep(
     "adyen",
-    *_SIGNED,
+    *_SIGNED_FIELDS,
     "additionalData.chargebackReasonCode",
     "additionalData.retry.rescueScheduled",
     "additionalData.retry.rescueReference",
 )
-_OF_TOKEN = frozenset(
+_TOKEN_UPDATE_PATHS = frozenset(
     map(normalise_name, ("type", "eventId", "createdAt", "data.storedPaymentMethodId"))
 )
 
 
-class _Wrapped(msgspec.Struct):
+class _NotificationEnvelope(msgspec.Struct):
     item: dict[str, Any] = msgspec.field(name="NotificationRequestItem")
 
 
-class _Batch(msgspec.Struct, rename="camel"):
-    notification_items: Annotated[list[_Wrapped], msgspec.Meta(min_length=1, max_length=_MAX_ITEMS)]
+class _NotificationBatch(msgspec.Struct, rename="camel"):
+    notification_items: Annotated[
+        list[_NotificationEnvelope], msgspec.Meta(min_length=1, max_length=_MAX_ITEMS)
+    ]
 
 
-class AdyenIntake:
-    """`login` is the `user:password` of basic authentication, if the webhook has it."""
+class AdyenVerifier:
+    """Accepts a signature made with any of `keys`, so that a key can be rotated.
+
+    `login` is the `user:password` for basic authentication, if the webhook uses it.
+    """
 
     def __init__(self, keys: Sequence[str], login: str | None = None) -> None:
         self._keys = keys
@@ -54,15 +59,17 @@ class AdyenIntake:
         # Token webhooks sign their whole body, in a header.
         if signature := headers.get("hmacsignature", ""):
             self._verify(lambda secret: is_valid_hmac_payload(signature, secret, payload))
-            body = trimmed(
-                decode_json(payload, dict[str, Any]), _OF_TOKEN, partial(_is_own_id, None)
+            body = redact(
+                decode_json(payload, dict[str, Any]),
+                _TOKEN_UPDATE_PATHS,
+                partial(_is_adyen_id, None),
             )
-            return {_name(body): body} if body.get("type") == TOKEN_UPDATED else {}
-        items = [one.item for one in decode_json(payload, _Batch).notification_items]
+            return {_webhook_id(body): body} if body.get("type") == TOKEN_UPDATED else {}
+        items = [one.item for one in decode_json(payload, _NotificationBatch).notification_items]
         for item in items:
             self._verify(partial(_is_signed, item))
-        kept = [_kept(item) for item in items if str(item.get("eventCode")) in CODES]
-        return {_name(_identity(item)): item for item in kept}
+        relevant = [_redact_item(item) for item in items if str(item.get("eventCode")) in HANDLERS]
+        return {_webhook_id(_identity(item)): item for item in relevant}
 
     def _verify(self, is_signed_with: Callable[[str], bool]) -> None:
         try:
@@ -74,39 +81,42 @@ class AdyenIntake:
 
 
 def _is_signed(item: dict[str, Any], secret: str) -> bool:
-    # Given a batch, the SDK checks only its first item; so must an item never pass for one.
+    # Given a batch, the SDK checks only its first item, so reject an item that looks like a batch.
     return "notificationItems" not in item and bool(is_valid_hmac_notification(item, secret))
 
 
-def _kept(item: dict[str, Any]) -> dict[str, Any]:
+def _redact_item(item: dict[str, Any]) -> dict[str, Any]:
     network = network_name(str(item.get("paymentMethod", "")))
-    kept = trimmed(item, _OF_ITEM, partial(_is_own_id, network))
+    kept = redact(item, _ITEM_PATHS, partial(_is_adyen_id, network))
     if is_true(item.get("success")) and item["eventCode"] == "AUTHORISATION":
-        # Here it is no reason, but the card's last digits and expiry date.
+        # On success, `reason` holds the card's last digits and expiry date.
         kept.pop("reason", None)
     return kept
 
 
-def _is_own_id(network: str | None, name: str, text: str) -> bool:
-    if name.endswith(("storedpaymentmethodid", "recurringdetailreference")):
+def _is_adyen_id(network: str | None, path: str, text: str) -> bool:
+    if path.endswith(("storedpaymentmethodid", "recurringdetailreference")):
         return is_adyen_reference(text) and not could_have_issued(network, text)
-    return name in ("pspreference", "originalreference", "eventid") and is_adyen_reference(text)
+    return path in ("pspreference", "originalreference", "eventid") and is_adyen_reference(text)
 
 
 def _identity(item: dict[str, Any]) -> list[Any]:
-    """There is no event id, and the signature leaves out the date and the reason.
+    """Return the values that identify an item, since Adyen gives it no id.
 
-    So a copy with another date is a repeat. One with another reason is a second report, which can
-    only make a refusal stricter.
+    The signature covers neither the date nor the reason. So a copy with another date counts as a
+    redelivery, and one with another reason as a second report, which can only make a refusal
+    stricter.
     """
-    extra = item.get("additionalData", {})
+    additional_data = item.get("additionalData", {})
     codes = sorted(
-        (name, str(extra[name])) for name in extra if "refusal" in name or "Code" in name
+        (name, str(additional_data[name]))
+        for name in additional_data
+        if "refusal" in name or "Code" in name
     )
     refused = item["eventCode"] == "AUTHORISATION" and not is_true(item.get("success"))
-    return [*map(item.get, _SIGNED), *([item.get("reason"), codes] if refused else [])]
+    return [*map(item.get, _SIGNED_FIELDS), *([item.get("reason"), codes] if refused else [])]
 
 
-def _name(identity: object) -> str:
+def _webhook_id(identity: object) -> str:
     digest = hashlib.sha256(msgspec.json.encode(identity, order="sorted")).hexdigest()
     return f"adyen:x{digest[:32]}"

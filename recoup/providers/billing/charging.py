@@ -1,4 +1,4 @@
-"""Asks the merchant's own billing system to charge, by a signed call."""
+"""Charges by sending a signed request to the merchant's own billing system."""
 
 import hmac
 import time
@@ -11,10 +11,10 @@ import msgspec
 from recoup.domain.decisions import Charge, Decision
 from recoup.domain.records import Status, Text
 from recoup.providers import charging
-from recoup.providers.charging import Reply
+from recoup.providers.charging import ChargeResponse
 
 
-class Answer(msgspec.Struct):
+class _BillingResponse(msgspec.Struct):
     status: Status
     provider_reference: Text | None = None
     decline_code: Text | None = None
@@ -23,12 +23,15 @@ class Answer(msgspec.Struct):
 
 
 def signature(secret: str, seconds: int, body: bytes) -> str:
+    """Return the `Recoup-Signature` header for a body sent at Unix time `seconds`."""
     digest = hmac.new(secret.encode(), b"%d.%b" % (seconds, body), "sha256").hexdigest()
     return f"t={seconds},v1={digest}"
 
 
 class BillingSender:
-    name, resends_after_silence = "billing", True
+    """Accepts every retry, including rerouted ones. docs/billing.md gives the protocol."""
+
+    resends_unanswered = True
 
     def __init__(
         self,
@@ -40,10 +43,10 @@ class BillingSender:
         self._url, self._secret, self._clock = url, secret, clock
         self._client = httpx.Client(timeout=timeout)
 
-    def takes(self, decision: Decision) -> bool:
+    def accepts(self, decision: Decision) -> bool:
         return True
 
-    def send(self, charge: Charge, repeat: bool = False) -> Reply:
+    def send(self, charge: Charge, is_resend: bool = False) -> ChargeResponse:
         fields = msgspec.structs.asdict(charge)
         body = msgspec.json.encode({name: fields[name] for name in fields if name != "sender"})
         headers = {
@@ -56,18 +59,18 @@ class BillingSender:
         except httpx.ConnectTimeout:
             return charging.unsent("communication_error", "could not connect")
         except httpx.HTTPError as error:
-            return charging.from_silence(error, resend=True)
+            return charging.from_network_error(error, resend=True)
         if response.status_code == 409:
-            return Reply("conflict", detail="billing knows the key with other parameters")
+            return ChargeResponse("conflict", detail="billing saw the key with other parameters")
         if not response.is_success:
-            return charging.from_status(response.status_code, resend=True)
-        return _of_answer(response.content)
+            return charging.from_http_error(response.status_code, resend=True)
+        return _parse_response(response.content)
 
 
-def _of_answer(body: bytes) -> Reply:
+def _parse_response(body: bytes) -> ChargeResponse:
     try:
-        answer = msgspec.json.decode(body, type=Answer)
+        parsed = msgspec.json.decode(body, type=_BillingResponse)
     except (msgspec.MsgspecError, UnicodeError) as error:
-        return Reply("unknown", detail=f"the answer is unreadable: {error}", resend=True)
-    fields: dict[str, Any] = msgspec.structs.asdict(answer)
-    return Reply(answer.status, fields)
+        return ChargeResponse("unknown", detail=f"the response is unreadable: {error}", resend=True)
+    fields: dict[str, Any] = msgspec.structs.asdict(parsed)
+    return ChargeResponse(parsed.status, fields)

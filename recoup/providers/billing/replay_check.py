@@ -1,4 +1,4 @@
-"""Replays charges at a billing endpoint, to see that none of the replays charges again."""
+"""Checks that a billing endpoint is idempotent, by replaying one charge in several ways."""
 
 import secrets
 import time
@@ -11,49 +11,61 @@ from msgspec.structs import replace
 
 from recoup.domain.decisions import Charge, Route
 from recoup.providers.billing.charging import BillingSender
-from recoup.providers.charging import Reply
+from recoup.providers.charging import ChargeResponse
 
-_AT_ONCE, _TRIES, _AN_HOUR = 4, 10, 3600
+_CONCURRENT_CALLS = 4
+_MAX_TRIES = 10
+_HOUR_SECONDS = 3600
 
 
-class Finding(msgspec.Struct):
+class ReplayCheckResult(msgspec.Struct):
+    """Whether the endpoint met one requirement, and what it answered."""
+
     rule: str
-    held: bool
+    passed: bool = msgspec.field(name="held")
     answer: str
 
 
 def sample_charge(
     payment_id: str, token: str, customer_id: str | None, amount: int, currency: str, processor: str
 ) -> Charge:
-    mark = f"checkx{secrets.token_hex(8)}"
+    suffix = f"checkx{secrets.token_hex(8)}"
     return Charge(
-        idempotency_key=f"recoup_{mark}",
-        attempt_id=f"att_{mark}",
-        decision_id=f"dec_{mark}",
+        idempotency_key=f"recoup_{suffix}",
+        attempt_id=f"att_{suffix}",
+        decision_id=f"dec_{suffix}",
         payment_id=payment_id,
         payment_method_id=token,
         customer_id=customer_id,
         amount_minor=amount,
         currency=currency.upper(),
         method="card",
-        route=Route(processor=processor, internal_attempt_id=f"att_{mark}"),
+        route=Route(processor=processor, internal_attempt_id=f"att_{suffix}"),
         sender="billing",
         confirmed_at=datetime.now(UTC),
     )
 
 
-def replay_check(url: str, secret: str, charge: Charge) -> Iterator[Finding]:
-    """Every call has one key, so an endpoint that passes has made one charge."""
+def replay_check(url: str, secret: str, charge: Charge) -> Iterator[ReplayCheckResult]:
+    """Yield each requirement's result. All calls share a key, so a sound endpoint charges once."""
     sender = BillingSender(url, secret)
-    with ThreadPoolExecutor(_AT_ONCE) as threads:
-        racing = list(threads.map(lambda _: _answered(sender, charge), range(_AT_ONCE)))
-    first = racing[0]
-    named = bool(first.fields.get("provider_reference"))
-    yield Finding("a charge is answered with its status and reference", named, _said(first))
-    if not named:
+    with ThreadPoolExecutor(_CONCURRENT_CALLS) as threads:
+        concurrent = list(
+            threads.map(lambda _: _send_until_not_busy(sender, charge), range(_CONCURRENT_CALLS))
+        )
+    first = concurrent[0]
+    has_reference = bool(first.fields.get("provider_reference"))
+    yield ReplayCheckResult(
+        "a charge is answered with its status and reference", has_reference, _describe(first)
+    )
+    if not has_reference:
         return
-    yield _same("calls with one key at the same moment make one charge", first, *racing)
-    yield _same("a replay, as after a time-out, gets the first answer", first, sender.send(charge))
+    yield _check_same_charge(
+        "calls with one key at the same moment make one charge", first, *concurrent
+    )
+    yield _check_same_charge(
+        "a replay, as after a time-out, gets the first answer", first, sender.send(charge)
+    )
     other_route = replace(charge.route, processor=f"not_{charge.route.processor}")
     changes = {
         "amount": replace(charge, amount_minor=charge.amount_minor + 1),
@@ -62,39 +74,50 @@ def replay_check(url: str, secret: str, charge: Charge) -> Iterator[Finding]:
         "route": replace(charge, route=other_route),
     }
     for name, changed in changes.items():
-        reply = sender.send(changed)
-        yield Finding(
-            f"another {name} under the key gets 409", reply.result == "conflict", _said(reply)
+        response = sender.send(changed)
+        yield ReplayCheckResult(
+            f"another {name} under the key gets 409",
+            response.result == "conflict",
+            _describe(response),
         )
-    impostors = {
+    bad_signers = {
         "a wrong signature": BillingSender(url, secrets.token_hex(16)),
-        "an hour-old signature": BillingSender(url, secret, clock=lambda: time.time() - _AN_HOUR),
+        "an hour-old signature": BillingSender(
+            url, secret, clock=lambda: time.time() - _HOUR_SECONDS
+        ),
     }
-    for name, impostor in impostors.items():
-        reply = impostor.send(charge)
-        yield Finding(f"{name} gets 401", reply.detail in ("HTTP 401", "HTTP 403"), _said(reply))
-    yield _same("the first answer still stands", first, sender.send(charge))
+    for name, bad_signer in bad_signers.items():
+        response = bad_signer.send(charge)
+        yield ReplayCheckResult(
+            f"{name} gets 401", response.detail in ("HTTP 401", "HTTP 403"), _describe(response)
+        )
+    yield _check_same_charge("the first answer still stands", first, sender.send(charge))
 
 
-def _answered(sender: BillingSender, charge: Charge) -> Reply:
-    """An endpoint may answer 503 while another call with the key is under way."""
-    for _ in range(_TRIES - 1):
-        if (reply := sender.send(charge)).detail != "HTTP 503":
-            return reply
+def _send_until_not_busy(sender: BillingSender, charge: Charge) -> ChargeResponse:
+    """Send again on a 503, which an endpoint may return while another call has the key."""
+    for _ in range(_MAX_TRIES - 1):
+        if (response := sender.send(charge)).detail != "HTTP 503":
+            return response
         time.sleep(1)
     return sender.send(charge)
 
 
-def _same(rule: str, first: Reply, *others: Reply) -> Finding:
-    """A pending charge may have been settled in between."""
+def _check_same_charge(
+    rule: str, first: ChargeResponse, *others: ChargeResponse
+) -> ReplayCheckResult:
+    """Check that all responses describe one charge. A pending one may have settled meanwhile."""
 
-    def agrees(other: Reply) -> bool:
+    def agrees(other: ChargeResponse) -> bool:
         same_charge = other.fields.get("provider_reference") == first.fields["provider_reference"]
         return same_charge and first.result in (other.result, "pending")
 
-    answers = dict.fromkeys(map(_said, (first, *others)))
-    return Finding(rule, all(map(agrees, others)), ", then ".join(answers))
+    answers = dict.fromkeys(map(_describe, (first, *others)))
+    return ReplayCheckResult(rule, all(map(agrees, others)), ", then ".join(answers))
 
 
-def _said(reply: Reply) -> str:
-    return reply.detail or f"{reply.result} {reply.fields.get('provider_reference') or ''}".strip()
+def _describe(response: ChargeResponse) -> str:
+    return (
+        response.detail
+        or f"{response.result} {response.fields.get('provider_reference') or ''}".strip()
+    )

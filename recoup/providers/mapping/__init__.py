@@ -1,1 +1,1 @@
-"""Maps a provider's fields to Recoup's records."""
+"""The engine that maps any provider's columns and JSON fields to Recoup's records."""

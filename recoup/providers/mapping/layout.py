@@ -1,11 +1,14 @@
-"""Which column or JSON key holds what. Built-in layouts and users' mapping files share one form."""
+"""Layouts, which say what column or JSON key holds each field of an attempt.
+
+Providers' built-in layouts and users' mapping files share one format.
+"""
 
 import re
 import tomllib
 import unicodedata
 from collections.abc import Collection, Iterable
 from functools import cache, cached_property, lru_cache
-from importlib.resources import files
+from pathlib import Path
 from typing import Any, Literal
 
 import msgspec
@@ -13,36 +16,43 @@ import msgspec
 from recoup.domain.records import ATTEMPT_IDS, Attempt
 from recoup.domain.times import known_zone
 from recoup.domain.toml_tables import overlay
+from recoup.providers.registry import providers
 
+# The name of the layout for Recoup's own columns.
 OWN = "recoup"
-# What an export may hold beside an attempt's own fields. They serve to work those out.
+# An export may have these extra fields. They are used to infer an attempt's, and are not stored.
 CARD_DIGITS = ("card_last4", "card_expiry_month", "card_expiry_year")
 CARD_DETAILS = (*CARD_DIGITS, "card_brand")
 LINKS = ("subscription_id", "refund_of", "refunded_as")
 ROW_TIMES = ("attempted_at", "resolved_at", "disputed_at", "refunded_at")
 TIME_FIELDS = (*ROW_TIMES, "occurred_at", "retry_at")
 
-_AS_WRITTEN = (
+# A layout cannot translate these fields or give them a default.
+_VERBATIM_FIELDS = (
     *(*ATTEMPT_IDS, *LINKS, *ROW_TIMES, "time_of_day", "zone_of_times"),
     *("amount", "amount_minor", "refunded", "refunded_minor"),
 )
-FIELDS = tuple(dict.fromkeys((*Attempt.__struct_fields__, *_AS_WRITTEN, *CARD_DETAILS, "voided")))
-# A layout that fits is taken before those after it.
-_FILES = (OWN, "recurly", "braintree", "adyen", "stripe")
+FIELDS = tuple(
+    dict.fromkeys((*Attempt.__struct_fields__, *_VERBATIM_FIELDS, *CARD_DETAILS, "voided"))
+)
 
 
 @lru_cache(maxsize=4096)
 def normalise_name(name: str) -> str:
-    """`Outcome Reason`, `outcome.reason` and `outcomeReason` are one name."""
+    """Reduce a name to lower-case letters and digits: `Outcome Reason` equals `outcome.reason`."""
     return "".join(filter(str.isalnum, unicodedata.normalize("NFKC", name).casefold()))
 
 
 class MappingTable(msgspec.Struct, kw_only=True, forbid_unknown_fields=True, dict=True):
-    """A table of a mapping file."""
+    """The base class for the tables of a mapping file."""
 
 
 class ColumnSource(MappingTable):
-    """A column. With a `pattern`, only cells that match speak: they say `value`, or its group."""
+    """A column from which a field is read.
+
+    With a `pattern`, cells that do not match count as empty. A cell yields `value` if that is set,
+    else the pattern's group, else its own text.
+    """
 
     column: str
     pattern: str | None = None
@@ -52,7 +62,7 @@ class ColumnSource(MappingTable):
         try:
             re.compile(self.pattern or "")
         except re.error as error:
-            raise ValueError(f"`pattern` is no regular expression: {error}") from None
+            raise ValueError(f"`pattern` is not a regular expression: {error}") from None
 
     def read(self, text: str | None) -> str | None:
         if not text or not self.pattern:
@@ -63,9 +73,10 @@ class ColumnSource(MappingTable):
 
 
 class Skip(MappingTable):
-    """Rows that are no attempts: `column` is `empty`, one of `values`, or not one of `unless`.
+    """A rule for rows that are not attempts.
 
-    Rows that each tell of a refund, or of a card's update, say so in `means`.
+    It applies if `column` is one of `values`, is filled but not one of `unless`, or is blank while
+    `empty` is set. `means` marks the skipped rows as refunds or card updates.
     """
 
     column: str
@@ -81,7 +92,7 @@ class Skip(MappingTable):
 
 
 class Layout(MappingTable):
-    """docs/exports.md describes each key."""
+    """How to recognise and read one kind of table. docs/exports.md describes each key."""
 
     format: Literal[1] = 1
     title: str = "your mapping"
@@ -96,7 +107,7 @@ class Layout(MappingTable):
     defaults: dict[str, str] = {}
     values: dict[str, dict[str, str]] = {}
     skip: tuple[Skip, ...] = ()
-    # Recoup's own columns are taken at their word: nothing is inferred, skipped or cleared.
+    # Recoup's own columns are read literally: nothing is inferred, skipped or cleared.
     literal: bool = False
 
     def __post_init__(self) -> None:
@@ -105,10 +116,11 @@ class Layout(MappingTable):
 
     @cached_property
     def sources(self) -> dict[str, list[ColumnSource]]:
-        """Each field takes the first of its sources that says anything."""
+        """The columns for each field. The first that yields a value is used."""
         return {
             name: [
-                ColumnSource(column=one) if isinstance(one, str) else one for one in _many(given)
+                ColumnSource(column=one) if isinstance(one, str) else one
+                for one in _as_tuple(given)
             ]
             for name, given in self.columns.items()
         }
@@ -126,29 +138,32 @@ class Layout(MappingTable):
     @cached_property
     def telling_keys(self) -> frozenset[str]:
         """Every column by which this layout is recognised."""
-        return frozenset(normalise_name(name) for names in self.known_by for name in _many(names))
+        return frozenset(
+            normalise_name(name) for names in self.known_by for name in _as_tuple(names)
+        )
 
     @cached_property
-    def _words(self) -> dict[str, dict[str, str]]:
+    def _translations(self) -> dict[str, dict[str, str]]:
         return {
             name: {
-                word if word == "*" else normalise_name(word): ours for word, ours in table.items()
+                word if word == "*" else normalise_name(word): translated
+                for word, translated in table.items()
             }
             for name, table in self.values.items()
         }
 
     def translate(self, name: str, text: str | None) -> str | None:
-        """The provider's word in Recoup's. `*` stands for every word that is not listed."""
+        """Translate a provider's value for field `name`. `*` matches any value not listed."""
         if text is None:
             return self.defaults.get(name)
-        words = self._words.get(name)
+        words = self._translations.get(name)
         return (
             text if words is None else words.get(normalise_name(text), words.get("*", text)) or None
         )
 
     def lacks(self, keys: Collection[str]) -> list[str]:
-        """The columns that a table would need to have this layout."""
-        needs = map(_many, self.known_by)
+        """Return the columns that a table with `keys` is missing for this layout."""
+        needs = map(_as_tuple, self.known_by)
         return [
             names[0] for names in needs if not any(normalise_name(name) in keys for name in names)
         ]
@@ -160,16 +175,19 @@ class Layout(MappingTable):
 
 
 def layout_of(table: dict[str, Any]) -> Layout:
-    """Raises ValueError. `based_on` names a built-in layout to lay the table over."""
+    """Build a layout from a TOML table, which may extend the built-in layout in `based_on`.
+
+    Raises ValueError if the table is invalid.
+    """
     table = dict(table)
     base = table.pop("based_on", None)
-    if base is not None and base not in list(_tables()):
-        raise ValueError(f"`based_on` must be one of {', '.join(_tables())}")
-    layout = msgspec.convert(overlay(_tables()[base], table) if base else table, Layout)
+    if base is not None and base not in list(_built_in_tables()):
+        raise ValueError(f"`based_on` must be one of {', '.join(_built_in_tables())}")
+    layout = msgspec.convert(overlay(_built_in_tables()[base], table) if base else table, Layout)
     for name in (*layout.columns, *layout.defaults, *layout.values):
         if name not in FIELDS:
             raise ValueError(f"`{name}` is not a field; the fields are {', '.join(FIELDS)}")
-    for name in set(_AS_WRITTEN).intersection([*layout.defaults, *layout.values]):
+    for name in set(_VERBATIM_FIELDS).intersection([*layout.defaults, *layout.values]):
         raise ValueError(f"`{name}` is read as it is written, so it has no `values` or default")
     for name in TIME_FIELDS:
         if any(source.pattern or source.value for source in layout.sources.get(name, ())):
@@ -179,20 +197,23 @@ def layout_of(table: dict[str, Any]) -> Layout:
 
 @cache
 def built_in_layouts() -> dict[str, Layout]:
-    return {name: layout_of(table) for name, table in _tables().items()}
+    """Return Recoup's layouts and then each provider's, in the order in which they are tried."""
+    return {name: layout_of(table) for name, table in _built_in_tables().items()}
 
 
 @cache
-def _tables() -> dict[str, dict[str, Any]]:
-    """A file's `shared` table holds for each of its layouts."""
+def _built_in_tables() -> dict[str, dict[str, Any]]:
+    """Read every built-in layout's table. A file's `shared` table applies to all its layouts."""
+    provider_files = [one.mapping_file for one in providers().values() if one.mapping_file]
     tables: dict[str, dict[str, Any]] = {}
-    for name in _FILES:
-        document = tomllib.loads(files(__package__).joinpath(f"{name}.toml").read_text("utf-8"))
+    for path in (Path(__file__).with_name("recoup.toml"), *provider_files):
+        document = tomllib.loads(path.read_text("utf-8"))
         shared = document.pop("shared", {})
+        assert tables.keys().isdisjoint(document), f"{path} reuses the name of another layout"
         tables |= {layout: overlay(shared, table) for layout, table in document.items()}
     tables[OWN]["columns"] = {name: name for name in (*Attempt.__struct_fields__, "amount")}
     return tables
 
 
-def _many(given: Any) -> tuple[Any, ...]:
+def _as_tuple(given: Any) -> tuple[Any, ...]:
     return given if isinstance(given, tuple) else (given,)

@@ -1,1 +1,1 @@
-"""Providers' webhooks: verify, store, answer, and then process."""
+"""Providers' webhooks. Each is verified, stored and acknowledged first, and processed later."""

@@ -1,8 +1,7 @@
-"""Turns stored webhooks into facts. Doing so twice, or in another order, gives the same facts."""
+"""Turns stored webhooks into facts. Repeats and reordering do not change the resulting facts."""
 
 import logging
-from collections.abc import Callable, Mapping, Sequence
-from functools import lru_cache
+from collections.abc import Mapping, Sequence
 
 from recoup.domain.decisions import FactBatch, Request
 from recoup.domain.errors import LedgerUnavailableError, RecoupError
@@ -10,129 +9,137 @@ from recoup.domain.records import Id
 from recoup.domain.times import DAY, HOUR, MINUTE, SECOND
 from recoup.domain.validation import validated
 from recoup.ledger import inbox
-from recoup.ledger.inbox import Delay, Stored
+from recoup.ledger.inbox import StoredWebhook, WebhookDeferral
 from recoup.ledger.lookups import record_incident
-from recoup.ledger.webhook_lookups import WebhookLookups, keep_intents
-from recoup.providers.adyen.events import read_adyen
-from recoup.providers.stripe.events import read_stripe
+from recoup.ledger.webhook_lookups import WebhookLookups, store_intents
+from recoup.providers.interface import WebhookTranslator
 from recoup.providers.webhooks import WebhookTranslation
 from recoup.serving.decision_service import DecisionService
 from recoup.serving.jobs import Job
 
 logger = logging.getLogger(__name__)
 
-PATIENCE = HOUR
-KEPT_FOR = 30 * DAY
-LEASE = MINUTE
-_AT_ONCE, _FIRST_WAIT = 200, 2 * SECOND
-_READERS = {"stripe": read_stripe, "adyen": read_adyen}
+# How long a charge of an unknown payment waits for billing to report it.
+_WAIT_FOR_BILLING = HOUR
+# A webhook that still cannot be processed at this age is dropped.
+_MAX_AGE = 30 * DAY
+_LEASE = MINUTE
+_MIN_BACKOFF = 2 * SECOND
+_BATCH_SIZE = 200
 
 
 class WebhookProcessor:
-    """With `starts_retries`, a failed renewal gets its first decision without billing asking."""
+    """Translates stored webhooks with their providers' translators, and records the facts.
+
+    With `starts_retries`, a failed renewal gets its first decision without a request from billing.
+    """
 
     def __init__(
         self,
         service: DecisionService,
-        invoice_of: Callable[[str], str | None] | None = None,
+        translators: Mapping[str, WebhookTranslator],
         starts_retries: bool = False,
     ) -> None:
-        self._service, self._starts_retries = service, starts_retries
-        self._invoice_of = invoice_of and lru_cache(10_000)(invoice_of)
+        self._service = service
+        self._translators = translators
+        self._starts_retries = starts_retries
 
-    def catch_up(self, fully: bool = False) -> None:
-        """Before a charge it must be `fully`: the process that took a webhook may have died."""
+    def process_pending(self, include_leased: bool = False) -> None:
+        """Process every webhook that is due.
+
+        Pass `include_leased` before charging. Another process may have claimed a webhook that
+        reports the payment as paid, and then died.
+        """
         ledger, clock = self._service.ledger, self._service.clock
-        while taken := inbox.take(ledger, clock(), clock() + LEASE, _AT_ONCE, fully):
-            errors: dict[str, Exception] = {}
-            readings = self._read(taken, errors)
-            outcomes = self._service.handle([self._job(one) for one in readings.values()])
-            for name, outcome in zip(list(readings), outcomes, strict=True):
-                if isinstance(outcome, LedgerUnavailableError):
-                    raise outcome
-                if isinstance(outcome, Exception):
-                    errors[name] = outcome
-                    del readings[name]
-            self._settle(taken, readings, errors)
+        while batch := inbox.claim(ledger, clock(), clock() + _LEASE, _BATCH_SIZE, include_leased):
+            translations, errors = self._translate(batch)
+            results = self._service.handle([self._job(one) for one in translations.values()])
+            for webhook_id, result in zip(list(translations), results, strict=True):
+                if isinstance(result, LedgerUnavailableError):
+                    raise result
+                if isinstance(result, Exception):
+                    errors[webhook_id] = result
+                    del translations[webhook_id]
+            self._finish(batch, translations, errors)
 
-    def _read(
-        self, taken: Sequence[Stored], errors: dict[str, Exception]
-    ) -> dict[str, WebhookTranslation]:
-        readings, now = {}, self._service.clock()
+    def _translate(
+        self, batch: Sequence[StoredWebhook]
+    ) -> tuple[dict[str, WebhookTranslation], dict[str, Exception]]:
+        """Return the translations that succeeded and the errors of the rest, by webhook id."""
+        translations, errors, now = {}, {}, self._service.clock()
         with self._service.ledger.outside_transaction() as connection:
-            known, invoice_of = WebhookLookups(connection), self._look_up_until(now + LEASE // 2)
-            for one in taken:
-                reading = WebhookTranslation(
-                    one.provider, known, now < one.received_at + PATIENCE, invoice_of
+            lookups = WebhookLookups(connection)
+            for webhook in batch:
+                translation = WebhookTranslation(
+                    webhook.provider,
+                    lookups,
+                    can_wait=now < webhook.received_at + _WAIT_FOR_BILLING,
+                    has_time_for_api_call=lambda: self._service.clock() <= now + _LEASE // 2,
                 )
                 try:
-                    _READERS[one.provider](one.webhook_id, one.body, reading)
-                    # These are stored with other webhooks', so a bad one must be stopped here.
-                    validated((reading.awaits, reading.intents), tuple[Id | None, dict[Id, Id]])
-                    readings[one.webhook_id] = reading
+                    translate = self._translators[webhook.provider]
+                    translate(webhook.webhook_id, webhook.body, translation)
+                    # The whole batch's ids are stored together, so one bad id would fail them all.
+                    ids = (translation.awaits, translation.intents)
+                    validated(ids, tuple[Id | None, dict[Id, Id]])
+                    translations[webhook.webhook_id] = translation
                 except Exception as error:
-                    errors[one.webhook_id] = error
-        return readings
+                    errors[webhook.webhook_id] = error
+        return translations, errors
 
-    def _look_up_until(self, deadline: int) -> Callable[[str], str | None] | None:
-        """A slow provider must not hold up the webhooks that need no look-up."""
-        if (invoice_of := self._invoice_of) is None:
-            return None
+    def _job(self, translation: WebhookTranslation) -> Job:
+        attempts, events = translation.attempts, translation.events
+        if self._starts_retries and translation.failed_renewal:
+            return Request(payment_id=translation.failed_renewal, attempts=attempts, events=events)
+        return FactBatch(attempts=attempts, events=events)
 
-        def look_up(intent_id: str) -> str | None:
-            if self._service.clock() > deadline:
-                raise RecoupError("Stripe has not yet been asked for the invoice")
-            return invoice_of(intent_id)
-
-        return look_up
-
-    def _job(self, reading: WebhookTranslation) -> Job:
-        if self._starts_retries and reading.renewal:
-            return Request(
-                payment_id=reading.renewal, attempts=reading.attempts, events=reading.events
-            )
-        return FactBatch(attempts=reading.attempts, events=reading.events)
-
-    def _settle(
+    def _finish(
         self,
-        taken: Sequence[Stored],
-        readings: Mapping[str, WebhookTranslation],
-        errors: dict[str, Exception],
+        batch: Sequence[StoredWebhook],
+        translations: Mapping[str, WebhookTranslation],
+        errors: Mapping[str, Exception],
     ) -> None:
-        now, done, delayed = self._service.clock(), [], {}
-        for one in taken:
-            name, age = one.webhook_id, now - one.received_at
-            awaits = readings[name].awaits if name in readings else None
-            error = _described(errors[name]) if name in errors else None
+        """Mark each webhook as processed or deferred, and wake those that waited for this batch."""
+        now, processed, deferred = self._service.clock(), [], {}
+        for webhook in batch:
+            webhook_id, age = webhook.webhook_id, now - webhook.received_at
+            awaits = translations[webhook_id].awaits if webhook_id in translations else None
+            error = _describe(errors[webhook_id]) if webhook_id in errors else None
             if error:
-                logger.warning("webhook %s is put off: %s", name, error)
-            if (awaits or error) and age < KEPT_FOR:
-                wait = max(age, _FIRST_WAIT)
-                wait = min(wait, PATIENCE - age) if age < PATIENCE else wait
-                delayed[name] = Delay(now + min(wait, KEPT_FOR - age), awaits, error)
+                logger.warning("webhook %s could not be processed: %s", webhook_id, error)
+            if (awaits or error) and age < _MAX_AGE:
+                deferred[webhook_id] = WebhookDeferral(now + _backoff(age), awaits, error)
             else:
-                done.append(name)
+                processed.append(webhook_id)
+        intents = {k: v for one in translations.values() for k, v in one.intents.items()}
+        new_ids = {new_id for one in translations.values() for new_id in _ids_recorded(one)}
         with self._service.ledger.writing() as connection:
-            intents = {k: v for one in readings.values() for k, v in one.intents.items()}
-            keep_intents(connection, intents)
-            for reading in readings.values():
-                for payment_id, detail in reading.incidents.items():
+            store_intents(connection, intents)
+            for translation in translations.values():
+                for payment_id, detail in translation.incidents.items():
                     record_incident(connection, payment_id, "idempotency_failure", now, detail)
-            inbox.settle(connection, done, delayed)
-            inbox.wake(connection, {n for one in readings.values() for n in _learnt(one)}, now)
+            inbox.finish(connection, processed, deferred)
+            inbox.wake(connection, new_ids, now)
 
 
-def _learnt(reading: WebhookTranslation) -> list[str]:
-    """Only a finished reading wakes others, so two that wait cannot keep waking each other."""
-    if reading.awaits:
+def _backoff(age: int) -> int:
+    """Return a wait that doubles the webhook's age, but does not overshoot the next deadline."""
+    deadline = _WAIT_FOR_BILLING if age < _WAIT_FOR_BILLING else _MAX_AGE
+    return min(max(age, _MIN_BACKOFF), deadline - age)
+
+
+def _ids_recorded(translation: WebhookTranslation) -> list[str]:
+    """Return the ids in a translation that deferred webhooks may be waiting for."""
+    if translation.awaits:
+        # Otherwise two deferred webhooks could wake each other for ever.
         return []
-    charges = [name for one in reading.attempts for name in (one.attempt_id, one.payment_id)]
-    tokens = [one.payment_method_id for one in reading.events if one.payment_method_id]
-    return [*charges, *tokens, *reading.intents]
+    charges = [name for one in translation.attempts for name in (one.attempt_id, one.payment_id)]
+    tokens = [one.payment_method_id for one in translation.events if one.payment_method_id]
+    return [*charges, *tokens, *translation.intents]
 
 
-def _described(error: Exception) -> str:
-    """Only Recoup's own messages are known to hold nothing personal."""
+def _describe(error: Exception) -> str:
+    """Describe an error for storage. Only Recoup's own messages are free of personal data."""
     if isinstance(error, RecoupError):
         return str(error)[:300]
-    return f"it lacks {error}" if isinstance(error, KeyError) else type(error).__name__
+    return f"it has no field {error}" if isinstance(error, KeyError) else type(error).__name__

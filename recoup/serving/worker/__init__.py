@@ -1,1 +1,1 @@
-"""Charges due retries. Each sender is a module of its own, so an SDK loads only if it is used."""
+"""The worker, which charges due retries through providers' senders."""

@@ -1,4 +1,4 @@
-"""Keeps a worker at work until it is told to stop."""
+"""Runs a worker in rounds until it is told to stop."""
 
 import logging
 from collections import Counter
@@ -12,30 +12,38 @@ logger = logging.getLogger(__name__)
 
 
 def run(
-    worker: Worker, refresh: Callable[[], None], every: float | None, tell: Callable[[str], None]
+    worker: Worker,
+    refresh_deployment: Callable[[], None],
+    interval_seconds: float | None,
+    log: Callable[[str], None],
 ) -> dict[str, int]:
-    """One round if `every` is None. Counts the calls by result, and the retries last `left`."""
+    """Run a round every `interval_seconds` seconds, or a single round if that is None.
+
+    Returns the number of calls with each result. `left` counts the retries that the last round
+    did not attempt.
+    """
     calls, left = Counter[str](), 0
     with closing(worker):
         while True:
             try:
-                refresh()
-                counts = worker.work()
+                refresh_deployment()
+                counts = worker.run_once()
             except LedgerUnavailableError as error:
-                if every is None:
+                if interval_seconds is None:
                     raise
                 logger.warning("%s", error)
             else:
+                # Stay quiet unless calls were made or the backlog changed. `+` drops zero counts.
                 if +counts and +counts != Counter(left=left):
-                    tell(in_words(counts))
+                    log(format_counts(counts))
                 left = counts.pop("left", 0)
                 calls += counts
-            if every is None or worker.stopping.wait(every):
+            if interval_seconds is None or worker.stopping.wait(interval_seconds):
                 return {**calls, "left": left}
 
 
-def in_words(counts: Mapping[str, int]) -> str:
+def format_counts(counts: Mapping[str, int]) -> str:
     made = ", ".join(f"{n:,} {name}" for name, n in sorted(counts.items()) if n and name != "left")
     left = counts.get("left", 0)
-    waiting = f" {left:,} due retries have no sender that can take them now." if left else ""
-    return f"Calls: {made or 'none'}.{waiting}"
+    backlog = f" {left:,} due retries were not sent, because no sender is available for them."
+    return f"Calls: {made or 'none'}.{backlog if left else ''}"

@@ -1,9 +1,12 @@
-"""Confirm, record, send, record the outcome. A crash at any step charges nothing twice."""
+"""Charges each due retry in four steps: confirm it, record it, send it, and record the outcome.
+
+A crash at any step charges nothing twice.
+"""
 
 import logging
 import threading
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
@@ -18,151 +21,168 @@ from recoup.ledger.session import LedgerSession
 from recoup.providers.charging import Sender
 from recoup.serving.decision_service import DecisionService
 from recoup.serving.jobs import Confirm, Job, JobResult
-from recoup.serving.worker import calls
-from recoup.serving.worker.calls import LEASE, Call, Done
-from recoup.serving.worker.pauses import Pause
-from recoup.serving.worker.resending import standing_of
+from recoup.serving.worker.calls import LEASE, ChargeCall, CompletedCall, attempt_for, make_call
+from recoup.serving.worker.circuit_breaker import CircuitBreaker
+from recoup.serving.worker.resending import check_resend, is_key_still_valid, next_resend_at
 
 logger = logging.getLogger(__name__)
 
 
 class Worker:
-    """A retry goes to the first sender that takes it. `catch_up` brings in waiting news."""
+    """Gives each due retry to the first of `senders` that accepts it.
+
+    `process_webhooks` is called before every batch, so that no stored webhook is overlooked.
+    """
 
     def __init__(
         self,
         service: DecisionService,
-        senders: Sequence[Sender],
-        at_once: int = 8,
-        catch_up: Callable[[], None] = lambda: None,
+        senders: Mapping[str, Sender],
+        concurrency: int = 8,
+        process_webhooks: Callable[[], None] = lambda: None,
     ) -> None:
         self.stopping = threading.Event()
-        self._service, self._at_once, self._catch_up = service, at_once, catch_up
-        self._senders = {sender.name: sender for sender in senders}
-        self._pauses = {name: Pause() for name in self._senders}
-        self._threads = ThreadPoolExecutor(at_once, "send")
-        self._unrecorded: list[Done] = []
+        self._service = service
+        self._senders = senders
+        self._concurrency = concurrency
+        self._process_webhooks = process_webhooks
+        self._breakers = {name: CircuitBreaker() for name in senders}
+        self._threads = ThreadPoolExecutor(concurrency, "send")
+        self._unrecorded: list[CompletedCall] = []
 
-    def work(self) -> Counter[str]:
-        """Do all that is due. Counts each call's result, and the retries that were `left`."""
+    def run_once(self) -> Counter[str]:
+        """Resend unanswered calls, and then charge the due retries.
+
+        Returns the number of calls with each result. `left` counts the retries not attempted.
+        """
         counts = Counter[str]()
-        self._record()
-        while not self.stopping.is_set() and (keys := self._unanswered()):
-            self._catch_up()
-            counts += self._send([call for key in keys if (call := self._reopen(key))])
-        for due in self._due():
-            for name, waiting in self._by_sender(due).items():
-                counts += self._charge(name, waiting)
+        self._record_outcomes()
+        while not self.stopping.is_set() and (keys := self._claim_resends()):
+            self._process_webhooks()
+            counts += self._send([call for key in keys if (call := self._prepare_resend(key))])
+        for page in self._due_pages():
+            for sender_name, decisions in self._group_by_sender(page).items():
+                counts += self._charge(sender_name, decisions)
         return counts
 
     def close(self) -> None:
         self._threads.shutdown()
 
-    def _due(self) -> Iterator[list[Decision]]:
-        self._catch_up()
+    def _due_pages(self) -> Iterator[list[Decision]]:
+        self._process_webhooks()
         page = self._service.queue("due", None, MAX_PAGE)
         yield page.decisions
         while page.cursor and not self.stopping.is_set():
             page = self._service.queue("due", page.cursor, MAX_PAGE)
             yield page.decisions
 
-    def _by_sender(self, due: Sequence[Decision]) -> dict[str | None, list[Decision]]:
+    def _group_by_sender(self, due: Sequence[Decision]) -> dict[str | None, list[Decision]]:
+        """Group retries by their sender's name, or under None if no sender accepts them."""
         groups: dict[str | None, list[Decision]] = {}
         for decision in due:
-            takers = (name for name, sender in self._senders.items() if sender.takes(decision))
-            groups.setdefault(next(takers, None), []).append(decision)
+            names = (name for name, sender in self._senders.items() if sender.accepts(decision))
+            groups.setdefault(next(names, None), []).append(decision)
         return groups
 
-    def _charge(self, name: str | None, waiting: list[Decision]) -> Counter[str]:
-        """Only as many are confirmed as can be sent at once, so no confirmation grows old."""
+    def _charge(self, sender_name: str | None, waiting: list[Decision]) -> Counter[str]:
+        """Confirm only as many retries as can be sent at once, so no confirmation goes stale."""
         counts = Counter[str]()
-        while name and waiting and not self.stopping.is_set():
-            if not (room := self._pauses[name].room(self._at_once, self._service.clock())):
+        while sender_name and waiting and not self.stopping.is_set():
+            breaker = self._breakers[sender_name]
+            if not (size := breaker.calls_allowed(self._concurrency, self._service.clock())):
                 break
-            self._catch_up()
-            counts += self._send(self._confirm(name, waiting[:room]))
-            waiting = waiting[room:]
+            self._process_webhooks()
+            counts += self._send(self._confirm(sender_name, waiting[:size]))
+            waiting = waiting[size:]
         return counts + Counter(left=len(waiting))
 
-    def _confirm(self, sender: str, decisions: Sequence[Decision]) -> list[Call]:
-        opened: dict[str, Call | None] = {}
-        then = partial(_open, sender, opened)
-        outcomes = self._service.handle([Confirm(decision, then) for decision in decisions])
-        committed = [one.decision_id for one in outcomes if isinstance(one, Confirmation)]
-        # What was confirmed must be sent, even if the ledger went down for the rest.
+    def _confirm(self, sender_name: str, decisions: Sequence[Decision]) -> list[ChargeCall]:
+        """Confirm retries and record their charges in one transaction. Return the calls to make."""
+        calls: dict[str, ChargeCall | None] = {}
+        on_confirmed = partial(_open_charge, sender_name, calls)
+        results = self._service.handle([Confirm(decision, on_confirmed) for decision in decisions])
+        committed = [one.decision_id for one in results if isinstance(one, Confirmation)]
+        # Whatever was confirmed must be sent, even if the ledger went down for the rest.
         if not committed:
-            _complain(outcomes)
-        return [call for name in committed if (call := opened[name])]
+            _raise_or_log_errors(results)
+        return [call for decision_id in committed if (call := calls[decision_id])]
 
-    def _unanswered(self) -> list[str]:
-        now = self._service.clock()
-        awake = [name for name, pause in self._pauses.items() if pause.room(1, now)]
-        return charges.take_unanswered(self._service.ledger, awake, now, now + LEASE, self._at_once)
+    def _claim_resends(self) -> list[str]:
+        ledger, now = self._service.ledger, self._service.clock()
+        active = [name for name, breaker in self._breakers.items() if breaker.calls_allowed(1, now)]
+        return charges.claim_resends(ledger, active, now, now + LEASE, self._concurrency)
 
-    def _reopen(self, key: str) -> Call | None:
+    def _prepare_resend(self, key: str) -> ChargeCall | None:
+        """Record and return a charge's next call, or else postpone or give up resending it."""
         service = self._service
         with service.ledger.reading() as connection:
-            (charge,) = charges.by_key(connection, [key])
-            number, result = charges.last_send(connection, key)
-        call = Call(charge, number + 1, service.clock())
-        may = result is not None or self._senders[charge.sender].resends_after_silence
-        in_time = may and calls.may_resend(charge, call.sent_at)
-        standing = standing_of(charge, service) if in_time else None
-        if standing != "allowed":
-            later = calls.next_try(charge, call.sent_at) if standing == "barred" else None
+            (charge,) = charges.find_by_key(connection, [key])
+            last_number, last_result = charges.last_send(connection, key)
+        call = ChargeCall(charge, last_number + 1, service.clock())
+        sender_allows = last_result is not None or self._senders[charge.sender].resends_unanswered
+        is_safe = sender_allows and is_key_still_valid(charge, call.sent_at)
+        verdict = check_resend(charge, service) if is_safe else None
+        if verdict != "allowed":
+            resend_at = next_resend_at(charge, call.sent_at) if verdict == "refused" else None
             with service.ledger.writing() as connection:
-                charges.reschedule(connection, {key: later})
+                charges.reschedule(connection, {key: resend_at})
             return None
-        # If this call is the one that arrives, the card's counters must count it from now.
-        service.record(FactBatch(attempts=[calls.report_of(call, "pending")]))
+        # This may be the first call to arrive, so the card's counters must count it from now.
+        service.record(FactBatch(attempts=[attempt_for(call, "pending", {})]))
         with service.ledger.writing() as connection:
             charges.begin_send(connection, key, call.number, call.sent_at)
         return call
 
-    def _send(self, wanted: Sequence[Call]) -> Counter[str]:
-        def make(call: Call) -> Done:
-            return calls.make(call, self._senders[call.charge.sender], self._service.clock)
+    def _send(self, calls: Sequence[ChargeCall]) -> Counter[str]:
+        def send_one(call: ChargeCall) -> CompletedCall:
+            return make_call(call, self._senders[call.charge.sender], self._service.clock)
 
-        self._unrecorded = made = list(self._threads.map(make, wanted))
-        for name, pause in self._pauses.items():
-            replies = [one.reply for one in made if one.call.charge.sender == name]
-            pause.note(replies, self._service.clock())
-        self._record()
-        return Counter(one.reply.result for one in made)
+        self._unrecorded = completed = list(self._threads.map(send_one, calls))
+        for name, breaker in self._breakers.items():
+            responses = [one.response for one in completed if one.call.charge.sender == name]
+            breaker.record(responses, self._service.clock())
+        self._record_outcomes()
+        return Counter(one.response.result for one in completed)
 
-    def _record(self) -> None:
-        """If the ledger is down, the outcomes are kept for the next round."""
+    def _record_outcomes(self) -> None:
+        """Write completed calls to the ledger. If it is down, they are kept for the next round."""
         if not self._unrecorded:
             return
-        jobs: list[Job] = [one.news for one in self._unrecorded]
-        _complain(self._service.handle(jobs))
+        jobs: list[Job] = [one.job for one in self._unrecorded]
+        _raise_or_log_errors(self._service.handle(jobs))
         with self._service.ledger.writing() as connection:
-            charges.end_sends(connection, [one.ending for one in self._unrecorded])
-            for call, reply, _, ending in self._unrecorded:
-                if ending.detail:
-                    logger.warning(
-                        "%s: %s, %s", call.charge.attempt_id, reply.result, ending.detail
+            charges.finish_sends(connection, [one.outcome for one in self._unrecorded])
+            for completed in self._unrecorded:
+                charge, outcome = completed.call.charge, completed.outcome
+                if outcome.detail:
+                    logger.warning("%s: %s, %s", charge.attempt_id, outcome.result, outcome.detail)
+                if outcome.result == "conflict":
+                    detail, now = f"{charge.attempt_id}: {outcome.detail}", self._service.clock()
+                    record_incident(
+                        connection, charge.payment_id, "idempotency_failure", now, detail
                     )
-                if reply.result == "conflict":
-                    detail = f"{call.charge.attempt_id}: {ending.detail}"
-                    payment_id, now = call.charge.payment_id, self._service.clock()
-                    record_incident(connection, payment_id, "idempotency_failure", now, detail)
         self._unrecorded = []
 
 
-def _open(
-    sender: str, opened: dict[str, Call | None], session: LedgerSession, leave: Confirmation
+def _open_charge(
+    sender_name: str,
+    calls: dict[str, ChargeCall | None],
+    session: LedgerSession,
+    confirmation: Confirmation,
 ) -> None:
-    """In the confirmation's transaction. A repeat was confirmed by someone else, and is theirs."""
-    opened[leave.decision_id] = None
-    if not leave.allowed or leave.repeat:
+    """Record a charge inside its confirmation's transaction, and add its first call to `calls`."""
+    decision_id = confirmation.decision_id
+    # A transaction can be rolled back and run again, so clear what an earlier run left.
+    calls[decision_id] = None
+    # A repeat means that someone else confirmed the retry first, and will charge it.
+    if not confirmation.allowed or confirmation.repeat:
         return
-    reports = session.with_keys([("decision_id", leave.decision_id)]).values()
-    method = next(fact.method for fact in reports if isinstance(fact, Attempt))
-    fields = msgspec.structs.asdict(leave) | {"method": method, "sender": sender}
+    facts = session.with_keys([("decision_id", decision_id)]).values()
+    method = next(fact.method for fact in facts if isinstance(fact, Attempt))
+    fields = msgspec.structs.asdict(confirmation) | {"method": method, "sender": sender_name}
     charge = msgspec.convert(fields, Charge)
     if charges.open_charge(session.connection, charge, session.now, session.now + LEASE):
-        opened[leave.decision_id] = Call(charge, 1, session.now)
+        calls[decision_id] = ChargeCall(charge, 1, session.now)
     else:
         detail = f"{charge.attempt_id} was given the key of an earlier charge, and was not sent"
         record_incident(
@@ -170,9 +190,10 @@ def _open(
         )
 
 
-def _complain(outcomes: Sequence[JobResult]) -> None:
-    for outcome in outcomes:
-        if isinstance(outcome, LedgerUnavailableError):
-            raise outcome
-        if isinstance(outcome, Exception):
-            logger.error("the ledger refused a step: %s", outcome)
+def _raise_or_log_errors(results: Sequence[JobResult]) -> None:
+    """Raise if the ledger is unavailable. Any other error affects one payment, and is logged."""
+    for result in results:
+        if isinstance(result, LedgerUnavailableError):
+            raise result
+        if isinstance(result, Exception):
+            logger.error("the ledger rejected an update: %s", result)

@@ -1,4 +1,4 @@
-"""The seeded world of the fault simulation: its cards, its payments and its bad luck."""
+"""The seeded scenario of the fault simulation: its cards, payments, faults and declines."""
 
 import random
 from collections import Counter
@@ -18,7 +18,7 @@ POLICY = route_pair("outage", "failover", "acme", "backup") + route_pair(
 
 
 class Payment(NamedTuple):
-    """At `ended_at`, if ever, it is paid another way or voided. Times are hours."""
+    """A payment. At `ended_at`, if set, it is paid another way or voided. Times are hours."""
 
     at: float
     name: str
@@ -28,41 +28,41 @@ class Payment(NamedTuple):
 
 
 def payments_of(random, count, hours):
-    """One card in 40 is empty and owes five payments at once, which tests its counters."""
-    made = []
-    while len(made) < count:
+    """Generate payments. One card in 40 has no funds and five payments, to test its counters."""
+    payments = []
+    while len(payments) < count:
         kind, at = (
             random.choice(["in_", "pi_", "own_", "ady_", "ady_", "bill_"]),
             random.uniform(0, hours),
         )
         empty, network = random.random() < 1 / 40, random.choice(["v", "mc"])
         prefix = "T" if kind in ("ady_", "bill_") else "pm_"
-        token = f"{prefix}{network}x{len(made)}{'empty' * empty}"
+        token = f"{prefix}{network}x{len(payments)}{'empty' * empty}"
         for _ in range(5 if empty else random.choice([1, 1, 1, 2])):
             currency = "EUR" if kind == "own_" and random.random() < 0.5 else "USD"
             at += random.uniform(0, 6)
             ended_at = at + random.uniform(12, 120) if random.random() < 0.1 else None
-            made.append(Payment(at, f"{kind}x{len(made)}", token, currency, ended_at))
-    return sorted(made[:count])
+            payments.append(Payment(at, f"{kind}x{len(payments)}", token, currency, ended_at))
+    return sorted(payments[:count])
 
 
-class Luck:
-    """Dice for calls, which come from several threads in no fixed order."""
+class KeyedRandom:
+    """Seeded random draws by key, so that the order in which threads call does not matter."""
 
     def __init__(self, seed):
-        self._seed, self._throws = seed, Counter()
+        self._seed, self._counts = seed, Counter()
 
     def random(self, name):
-        self._throws[name] += 1
-        return random.Random(f"{self._seed} {name} {self._throws[name]}")
+        self._counts[name] += 1
+        return random.Random(f"{self._seed} {name} {self._counts[name]}")
 
 
-class LuckyBank(Bank):
-    luck = None
+class RandomBank(Bank):
+    draws = None
 
     def answer(self, payment, token):
         if self.codes:
             return self.codes.popleft()
         if token.endswith("empty"):
             return "51"
-        return self.luck.random(payment).choices([None, "51", "05", "43"], [65, 24, 8, 3])[0]
+        return self.draws.random(payment).choices([None, "51", "05", "43"], [65, 24, 8, 3])[0]

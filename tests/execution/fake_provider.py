@@ -12,15 +12,15 @@ from recoup.serving.http.protocol import HttpCall
 TIMEOUT = 1.0
 
 
-class SilenceError(Exception):
+class NoResponseError(Exception):
     """The caller gets no answer. If `slow`, it waits for one until it times out."""
 
     def __init__(self, slow=False):
         self.slow = slow
 
 
-class Fake:
-    """Each charge request meets the next of `faults`. `webhooks` are those not yet delivered."""
+class FakeProvider:
+    """Applies the next of `faults` to each charge request. `webhooks` are not yet delivered."""
 
     def __init__(self, bank):
         self.bank, self.faults, self.webhooks, self.posts = bank, deque(), [], []
@@ -38,16 +38,16 @@ class Fake:
             fault = self.fault(key)
             self.posts.append((key, path, headers, body))
             if fault == "request lost":
-                raise SilenceError
+                raise NoResponseError
             if fault in (401, 429, 503):
                 return fault, {}, {"error": {"type": "api_error"}}
             answer = self.post(path, headers, body, key, fault)
         if fault in ("answer lost", "time-out"):
-            raise SilenceError(slow=fault == "time-out")
+            raise NoResponseError(slow=fault == "time-out")
         return answer
 
     def remembered(self, key):
-        """A provider may forget a key the moment that its promise ends, so the fakes do."""
+        """A provider may forget a key as soon as its retention period ends, so the fakes do."""
         at, *rest = self.answers.get(key, (None,))
         return rest if at is not None and self.bank.clock() < at + self.key_seconds else None
 
@@ -69,8 +69,8 @@ class _Handler(BaseHTTPRequestHandler):
             status, headers, answer = self.server.fake.handle(
                 self.command, self.path, self.headers, body
             )
-        except SilenceError as silence:
-            time.sleep(1.2 * TIMEOUT if silence.slow else 0)
+        except NoResponseError as error:
+            time.sleep(1.2 * TIMEOUT if error.slow else 0)
             self.close_connection = True
             return
         text = json.dumps(answer).encode()

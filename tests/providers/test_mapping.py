@@ -13,7 +13,7 @@ CHARGE = {"id": "ch_1", "created": 1772616600, "amount": 100, "currency": "usd",
 
 
 @pytest.mark.parametrize(
-    ("provider", "currency", "theirs"),
+    ("provider", "currency", "provider_amount"),
     [
         ("stripe", "USD", 500),
         ("stripe", "JPY", 500),
@@ -27,9 +27,9 @@ CHARGE = {"id": "ch_1", "created": 1772616600, "amount": 100, "currency": "usd",
         ("adyen", "IDR", 5),
     ],
 )
-def test_each_provider_counts_some_currencies_its_own_way(provider, currency, theirs):
-    assert to_provider_units(provider, 500, currency) == theirs
-    assert from_provider_units(provider, theirs, currency) == 500
+def test_each_provider_counts_some_currencies_its_own_way(provider, currency, provider_amount):
+    assert to_provider_units(provider, 500, currency) == provider_amount
+    assert from_provider_units(provider, provider_amount, currency) == 500
 
 
 def test_an_amount_that_a_provider_cannot_count_is_never_rounded():
@@ -37,7 +37,7 @@ def test_an_amount_that_a_provider_cannot_count_is_never_rounded():
         to_provider_units("adyen", 550, "IDR")
 
 
-def test_what_the_caller_knows_outranks_the_report():
+def test_known_fields_override_the_report():
     attempt = attempt_from("stripe", CHARGE | {"payment_intent": "pi_1"}, payment_id="inv_1")
     assert (attempt.payment_id, attempt.provider_reference) == ("inv_1", "ch_1")
 
@@ -52,7 +52,7 @@ def test_what_the_caller_knows_outranks_the_report():
         (None, "try_again_later", "try_again_later"),
     ],
 )
-def test_of_two_advices_the_stricter_is_kept(network, stripe, kept):
+def test_the_stricter_of_two_advice_codes_is_kept(network, stripe, kept):
     outcome = {"network_advice_code": network, "advice_code": stripe}
     assert attempt_from("stripe", CHARGE | {"outcome": outcome}).advice_code == kept
 

@@ -1,0 +1,7 @@
+"""Recurly: exports only."""
+
+from pathlib import Path
+
+from recoup.providers.interface import Provider
+
+PROVIDER = Provider(title="Recurly", mapping_file=Path(__file__).with_name("mapping.toml"))
