@@ -7,7 +7,6 @@ from collections import Counter
 
 import click
 
-from recoup.serving.decision_service import calm_the_collector
 from tests.execution.simulation import FaultSimulation
 
 
@@ -22,7 +21,6 @@ from tests.execution.simulation import FaultSimulation
 def main(payments, seed, database_url):
     """Count the injected faults and the auditor's findings. Exit with 1 if there is a finding."""
     logging.disable(logging.WARNING)
-    calm_the_collector()
     shown = set()
 
     def progress(share):
