@@ -18,10 +18,10 @@ import pandas as pd
 from recoup.domain.log import Log
 from recoup.domain.times import to_datetime
 from recoup.evaluation.experiments.enrolment import enrol
-from recoup.evaluation.experiments.launch import Design, entry
-from recoup.evaluation.experiments.looks import WEEK
+from recoup.evaluation.experiments.lifecycle import Design, entry
 from recoup.evaluation.experiments.measure import measure
 from recoup.evaluation.experiments.results import Result
+from recoup.evaluation.experiments.sequential import WEEK
 from recoup.evaluation.outcomes.payments import Outcomes
 from recoup.numeric.arrays import Array
 from recoup.policy_gate.policy_file import load_policy

@@ -11,7 +11,7 @@ from sqlalchemy import Connection
 from recoup.domain.errors import InvalidInputError
 from recoup.domain.log import Log
 from recoup.domain.times import FOREVER, NEVER, system_clock, to_datetime, to_micros
-from recoup.evaluation.experiments import launch, pins, store
+from recoup.evaluation.experiments import lifecycle, store
 from recoup.evaluation.experiments.enrolment import enrol
 from recoup.evaluation.experiments.measure import measure
 from recoup.evaluation.experiments.results import Result
@@ -54,7 +54,7 @@ class Experiments:
         control: str | None = None,
         shadows: Sequence[str] = (),
         cohort: Mapping[str, Sequence[str]] | None = None,
-        weeks: int = launch.MIN_WEEKS,
+        weeks: int = lifecycle.MIN_WEEKS,
         min_lift: float = 0.0,
         max_extra_retries: float | None = None,
         name: str | None = None,
@@ -67,10 +67,10 @@ class Experiments:
         customers, and is by default what serves now.
         """
         criteria = Criteria(min_lift, max_extra_retries)
-        design = launch.Design(
+        design = lifecycle.Design(
             treatments or {}, control, shadows, cohort or {}, weeks, criteria, name
         )
-        return launch.start(self._registry, self._policy, design, self._act(actor, reason))
+        return lifecycle.start(self._registry, self._policy, design, self._act(actor, reason))
 
     def stop(self, name: str, *, actor: str | None = None, reason: str | None = None) -> Experiment:
         """End an experiment, or lift a hold. Its payments go back to the champion."""
@@ -99,7 +99,7 @@ class Experiments:
 
     def between(self, a: str, b: str) -> Result | None:
         """The latest experiment that has measured timing `b` against `a`, with that contrast."""
-        timings = [launch.resolve_strategy(self._registry, given) for given in (a, b)]
+        timings = [lifecycle.resolve_strategy(self._registry, given) for given in (a, b)]
         arms = [(one, [arm.timing for arm in one.served]) for one in reversed(self.all())]
         had_both = [(one, own) for one, own in arms if len(set(timings) & set(own)) == 2]
         if not had_both:
@@ -142,7 +142,7 @@ class Experiments:
         behind = [name for one in lagging for name in one.examples]
         unsafe = len(report.fired) > len(lagging)
         done = self._act(actor, why)
-        return pins.return_to_control(self._registry, self._policy, done, behind, unsafe)
+        return lifecycle.return_to_control(self._registry, self._policy, done, behind, unsafe)
 
     @cached_property
     def _policy(self) -> Policy:
@@ -165,7 +165,7 @@ class Experiments:
             yield connection
 
     def _act(self, actor: str | None, reason: str | None) -> AuditStamp:
-        return launch.audit_stamp(actor, reason, to_datetime(self._clock()))
+        return lifecycle.audit_stamp(actor, reason, to_datetime(self._clock()))
 
 
 def report(

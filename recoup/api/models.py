@@ -12,7 +12,7 @@ from recoup.domain.errors import InvalidInputError
 from recoup.domain.log import Log
 from recoup.evaluation import promotion
 from recoup.evaluation.comparison.results import Comparison
-from recoup.evaluation.experiments import launch
+from recoup.evaluation.experiments import lifecycle
 from recoup.evaluation.promotion import Promotion, Rollback
 from recoup.ledger.as_log import ledger_as_log
 from recoup.ledger.database import Ledger
@@ -118,7 +118,7 @@ class Models:
 
         Raises WorseVersionError for a worse one. `force` skips the comparison.
         """
-        done = launch.audit_stamp(actor, reason)
+        done = lifecycle.audit_stamp(actor, reason)
         if force:
             return promotion.force(self._registry, version, done)
         from recoup.pipelines.compare import compare
@@ -130,7 +130,7 @@ class Models:
 
     def rollback(self, *, actor: str | None = None, reason: str | None = None) -> Rollback:
         """End a trial if one is on. Else go back to the champion before, or to the rules."""
-        return promotion.roll_back(self._registry, launch.audit_stamp(actor, reason))
+        return promotion.roll_back(self._registry, lifecycle.audit_stamp(actor, reason))
 
     def versions(self) -> list[Version]:
         """Oldest first."""

@@ -110,7 +110,7 @@ def models(as_json: bool) -> None:
 def ui(port: int) -> None:
     """Browse runs, plots and versions in MLflow, on this machine only."""
     from recoup.serving.launch import free_address
-    from recoup.training.registry.ui import become_ui
+    from recoup.training.registry.store import become_ui
 
     store = _registry().store
     if store.uri.startswith("http"):

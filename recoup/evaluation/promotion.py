@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from recoup.domain.errors import RecoupError
 from recoup.evaluation.comparison.results import Comparison
-from recoup.evaluation.experiments import launch, store
+from recoup.evaluation.experiments import lifecycle, store
 from recoup.policy_gate.policy import Policy
 from recoup.scheduling.arms import BUILT_IN_STRATEGIES, AuditStamp, Experiment
 from recoup.training import registry as champions
@@ -53,7 +53,7 @@ def promote(
 ) -> Promotion:
     version, state = registry.resolve(name).version, registry.state()
     holds = [one for one in store.active(state) if one.is_pin]
-    serving = holds[0].arms[0].timing if holds else launch.default_strategy(state, policy)
+    serving = holds[0].arms[0].timing if holds else lifecycle.default_strategy(state, policy)
     if serving == version == state.champion:
         return Promotion(outcome="champion", version=version, share=1.0)
     found = compare(serving, version)
@@ -108,7 +108,7 @@ def _crown(
     registry: Registry, version: str, act: AuditStamp, found: Comparison | None
 ) -> Promotion:
     champions.promote(registry, version, act.actor, act.reason, found.verdict if found else None)
-    launch.stop_all(registry, act)
+    lifecycle.stop_all(registry, act)
     return Promotion(outcome="champion", version=version, share=1.0, comparison=found)
 
 
@@ -134,5 +134,5 @@ def _start_trial(
             " payments, start another with `recoup experiment start`, or pass --force"
         )
     share, weeks = found.experiment.share, found.experiment.weeks
-    design = launch.Design({version: share}, control=serving, weeks=weeks)
-    return launch.start(registry, policy, design, act).name, share
+    design = lifecycle.Design({version: share}, control=serving, weeks=weeks)
+    return lifecycle.start(registry, policy, design, act).name, share

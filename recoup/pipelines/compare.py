@@ -10,14 +10,13 @@ import msgspec
 import numpy as np
 
 from recoup.domain.log import Log
-from recoup.evaluation.comparison import review
+from recoup.evaluation.comparison import diagnostics
 from recoup.evaluation.comparison.candidates import Contender, Pair, fullest_period, unseen
 from recoup.evaluation.comparison.estimate import Period, estimate
-from recoup.evaluation.comparison.randomised import measured
-from recoup.evaluation.comparison.results import Comparison, Side
-from recoup.evaluation.comparison.verdicts import LEAST_PAYMENTS
+from recoup.evaluation.comparison.figures import measured
+from recoup.evaluation.comparison.results import LEAST_PAYMENTS, Comparison, Side
 from recoup.evaluation.experiments.results import Result
-from recoup.evaluation.experiments.sizing import Sizing, size_for
+from recoup.evaluation.experiments.sequential import Sizing, size_for
 from recoup.policy_gate.policy import Policy
 from recoup.reporting.html import render
 from recoup.training.registry import Registry
@@ -115,11 +114,11 @@ def _page(
         simulated=simulated,
         made_at=datetime.now(UTC),
         versions=versions,
-        calibrations=review.calibrations(pair, usable) if usable else {},
+        calibrations=diagnostics.calibrations(pair, usable) if usable else {},
         drift_from=latest,
-        drift=review.drift(versions[latest], usable) if usable and latest else [],
-        differences=review.differences(pair),
-        policy_changes=review.policy_changes(pair, policy),
+        drift=diagnostics.drift(versions[latest], usable) if usable and latest else [],
+        differences=diagnostics.differences(pair),
+        policy_changes=diagnostics.policy_changes(pair, policy),
     )
 
 

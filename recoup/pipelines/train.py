@@ -27,8 +27,14 @@ from recoup.training import holdout
 from recoup.training.fitting import FitOptions, Fitted, fit_model
 from recoup.training.fitting.results import Trainer
 from recoup.training.registry import Registry
-from recoup.training.registry.runs import Run, recording, save_model
-from recoup.training.registry.summary import SUMMARY_FILE, DataSummary, Summary
+from recoup.training.registry.runs import (
+    SUMMARY_FILE,
+    DataSummary,
+    Run,
+    Summary,
+    recording,
+    save_model,
+)
 
 MAX_RESERVE = 0.5
 

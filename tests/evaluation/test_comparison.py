@@ -7,7 +7,7 @@ import pytest
 from recoup.api.models import Models
 from recoup.domain.log import Log
 from recoup.evaluation.comparison import estimate
-from recoup.evaluation.experiments.launch import Design, audit_stamp, start
+from recoup.evaluation.experiments.lifecycle import Design, audit_stamp, start
 from recoup.evaluation.experiments.results import (
     ArmResult,
     CohortLift,

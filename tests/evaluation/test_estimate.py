@@ -10,8 +10,8 @@ from recoup.domain.times import DAY, HOUR, NEVER, to_micros
 from recoup.evaluation.comparison import bootstrap
 from recoup.evaluation.comparison import estimate as estimating
 from recoup.evaluation.comparison.estimate import Candidate, Period, estimate
+from recoup.evaluation.comparison.features import Describer
 from recoup.evaluation.comparison.rollout import openings, schedules
-from recoup.evaluation.comparison.steps import Describer
 from recoup.evaluation.comparison.trajectories import trajectories_of
 from recoup.policy_gate.log_history import history_of
 from recoup.scheduling.deployment import Strategy

@@ -3,8 +3,13 @@ import pytest
 
 from recoup.domain.times import DAY
 from recoup.evaluation.experiments.lift import Sample, estimate
-from recoup.evaluation.experiments.looks import WEEK, Look, critical_value, weekly_looks
-from recoup.evaluation.experiments.sizing import size_for
+from recoup.evaluation.experiments.sequential import (
+    WEEK,
+    Look,
+    critical_value,
+    size_for,
+    weekly_looks,
+)
 
 
 def sample(rng, customers, each=1, lift=0.0, value=None):

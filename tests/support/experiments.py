@@ -5,7 +5,7 @@ import numpy as np
 from recoup.domain.log import Log, frame_of
 from recoup.domain.times import to_micros
 from recoup.evaluation.experiments.enrolment import enrol
-from recoup.evaluation.experiments.launch import Design, entry
+from recoup.evaluation.experiments.lifecycle import Design, entry
 from recoup.evaluation.experiments.measure import measure
 from recoup.evaluation.outcomes.payments import Outcomes
 from recoup.scheduling.arms import Arm, AuditStamp, Criteria

@@ -24,7 +24,7 @@ from recoup.serving.deployment_source import DeploymentSource
 from recoup.training.holdout import load_holdout
 from recoup.training.registry import RegistryUnavailableError, promote
 from recoup.training.registry.registry import BrokenModelError
-from recoup.training.registry.summary import summary_of
+from recoup.training.registry.runs import summary_of
 from tests.support.mlflow_server import mlflow_server
 from tests.support.records import as_json, at, attempt, policy
 from tests.support.stored import run_data

@@ -10,7 +10,7 @@ import numpy as np
 from scipy.special import stdtrit
 
 from recoup.evaluation.comparison.evaluator import Evaluator, fit_evaluator
-from recoup.evaluation.comparison.steps import Steps
+from recoup.evaluation.comparison.features import Steps
 from recoup.evaluation.comparison.trajectories import Trajectories
 from recoup.evaluation.experiments.results import Interval
 from recoup.numeric.arrays import Array

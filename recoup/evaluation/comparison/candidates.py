@@ -14,7 +14,7 @@ from recoup.scheduling.arms import BUILT_IN_STRATEGIES
 from recoup.scheduling.deployment import Strategy
 from recoup.training.holdout import load_holdout
 from recoup.training.registry import Registry
-from recoup.training.registry.summary import Summary, summary_of
+from recoup.training.registry.runs import Summary, summary_of
 
 
 @dataclass(frozen=True)

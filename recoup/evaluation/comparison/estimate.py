@@ -9,13 +9,21 @@ import pandas as pd
 
 from recoup.domain.records import Event
 from recoup.domain.times import DAY, to_datetime
-from recoup.evaluation.comparison import verdicts
 from recoup.evaluation.comparison.bootstrap import draw
+from recoup.evaluation.comparison.features import Describer
 from recoup.evaluation.comparison.figures import Stakes, cohort_figures, figures, side_of
-from recoup.evaluation.comparison.results import Comparison, Side
+from recoup.evaluation.comparison.overlap import supported
+from recoup.evaluation.comparison.results import (
+    LEAST_CUSTOMERS,
+    LEAST_PAYMENTS,
+    LEAST_RETRIES,
+    LEAST_SUPPORT,
+    MARGIN_POINTS,
+    Comparison,
+    Side,
+    verdict_of,
+)
 from recoup.evaluation.comparison.rollout import Opening, openings, schedules
-from recoup.evaluation.comparison.steps import Describer
-from recoup.evaluation.comparison.support import supported
 from recoup.evaluation.comparison.trajectories import Trajectories, is_soft, trajectories_of
 from recoup.features.cohorts import cohorts_of, first_failures
 from recoup.numeric.arrays import Array
@@ -105,7 +113,7 @@ def estimate(
         return result
     progress(f"Comparing on {len(failures):,} softly declined payments")
     rows, opened = _sample(period, failures)
-    if len(rows) < verdicts.LEAST_CUSTOMERS:
+    if len(rows) < LEAST_CUSTOMERS:
         result.reason = "The policy allows a retry of too few of these payments."
         return result
 
@@ -139,7 +147,7 @@ def estimate(
         cohorts, rows, stakes.net(gained, spent), stakes.amount, trusted
     )
     if trusted:
-        result.verdict = verdicts.verdict_of(result.difference.net_value, verdicts.MARGIN_POINTS)
+        result.verdict = verdict_of(result.difference.net_value, MARGIN_POINTS)
         result.reason = _REASONS[result.verdict].format(a=a.name, b=b.name)
     return result
 
@@ -157,10 +165,10 @@ def _too_few(trajectories: Trajectories, customers: Array) -> str:
         for retries in (trajectories.succeeded, trajectories.timed & ~trajectories.succeeded)
     )
     counts = {
-        "softly declined payments": (len(customers), verdicts.LEAST_PAYMENTS),
-        "timed retries": (int(trajectories.timed.sum()), verdicts.LEAST_RETRIES),
-        "customers whom a retry recovered": (recovered, verdicts.LEAST_CUSTOMERS),
-        "customers for whom a retry failed": (failed, verdicts.LEAST_CUSTOMERS),
+        "softly declined payments": (len(customers), LEAST_PAYMENTS),
+        "timed retries": (int(trajectories.timed.sum()), LEAST_RETRIES),
+        "customers whom a retry recovered": (recovered, LEAST_CUSTOMERS),
+        "customers for whom a retry failed": (failed, LEAST_CUSTOMERS),
     }
     for what, (count, least) in counts.items():
         if count < least:
@@ -177,9 +185,9 @@ def _sample(period: Period, failures: Array) -> tuple[Array, list[Opening]]:
 
 
 def _unsupported(side: Side) -> str:
-    if side.support is None or side.support >= verdicts.LEAST_SUPPORT:
+    if side.support is None or side.support >= LEAST_SUPPORT:
         return ""
     return (
         f"The log has retries like only {side.support:.0%} of those that {side.name} would make, "
-        f"and {verdicts.LEAST_SUPPORT:.0%} are needed. The figures are extrapolated."
+        f"and {LEAST_SUPPORT:.0%} are needed. The figures are extrapolated."
     )

@@ -10,7 +10,7 @@ import xgboost
 from scipy.optimize import nnls
 from sklearn.linear_model import LogisticRegression
 
-from recoup.evaluation.comparison.steps import Steps
+from recoup.evaluation.comparison.features import Steps
 from recoup.evaluation.comparison.trajectories import Trajectories
 from recoup.numeric.arrays import Array
 

@@ -1,16 +1,25 @@
 """Sums the bootstrap's draws into the figures that a comparison shows."""
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from recoup.evaluation.comparison import verdicts
 from recoup.evaluation.comparison.bootstrap import Draws, Spread, mean_of
-from recoup.evaluation.comparison.results import CohortComparison, Figures, Side
+from recoup.evaluation.comparison.features import Steps
+from recoup.evaluation.comparison.results import (
+    MARGIN_POINTS,
+    CohortComparison,
+    Comparison,
+    Figures,
+    Side,
+    is_large,
+    verdict_of,
+)
 from recoup.evaluation.comparison.rollout import Opening
-from recoup.evaluation.comparison.steps import Steps
+from recoup.evaluation.experiments.results import ArmResult, CohortLift, Interval, Lift, Result
 from recoup.numeric.arrays import Array
 
 HOURS_A_ROW = 3
@@ -79,7 +88,7 @@ def cohort_figures(
             own = (column == name).to_numpy()[played]
             if own.sum() >= _LEAST_IN_COHORT:
                 spread = Spread.of_ratio(gain[:, own], amount[own])
-                large = verdicts.is_large(payments, payments / len(column))
+                large = is_large(payments, payments / len(column))
                 found.append((str(kind), str(name), int(payments), spread, large))
     tests = max(sum(large for *_, large in found), 1)
     return [
@@ -90,7 +99,7 @@ def cohort_figures(
             share=round(payments / len(cohorts), 4),
             net_value=spread.interval(),
             large=large,
-            verdict=verdicts.verdict_of(spread.interval(tests), verdicts.MARGIN_POINTS)
+            verdict=verdict_of(spread.interval(tests), MARGIN_POINTS)
             if large and trusted
             else "inconclusive",
         )
@@ -102,3 +111,49 @@ def _heat(steps: Steps, day: Array, days: int, share: Array) -> list[list[float]
     table = np.zeros((24 // HOURS_A_ROW, days))
     np.add.at(table, ((steps.hour // HOURS_A_ROW).astype(int), day.astype(int) - 1), share)
     return table.round(4).tolist()
+
+
+def measured(result: Result, names: tuple[str, str], estimated: Comparison | None) -> Comparison:
+    """Of the estimate only the heat maps stay."""
+    contrast, sides = result.contrasts[0], (Side(name=names[0]), Side(name=names[1]))
+    if estimated:
+        sides = estimated.a, estimated.b
+    for side, arm in zip(sides, (contrast.control, contrast.treatment), strict=True):
+        side.figures, side.support = _levels(arm), None
+    return Comparison(
+        verdict=contrast.verdict,
+        reason=contrast.why,
+        evidence="randomised",
+        source=f"the experiment {result.experiment.name}",
+        a=sides[0],
+        b=sides[1],
+        payments=contrast.control.payments + contrast.treatment.payments,
+        difference=_figures(contrast.lift) if contrast.lift else None,
+        cohorts=[_cohort(cohort) for cohort in contrast.cohorts],
+        notes=[flag.detail for flag in result.flags],
+    )
+
+
+def _figures(lift: Lift) -> Figures:
+    return Figures(lift.recovery, lift.retries, lift.net)
+
+
+def _levels(arm: ArmResult) -> Figures | None:
+    """Only the difference between arms has an interval."""
+    if arm.recovery is None or arm.retries is None or arm.net is None:
+        return None
+    return Figures(*(Interval(x, math.nan, math.nan) for x in (arm.recovery, arm.retries, arm.net)))
+
+
+def _cohort(cohort: CohortLift) -> CohortComparison:
+    net, payments = cohort.lift.net, cohort.lift.payments
+    large = is_large(payments, cohort.share)
+    return CohortComparison(
+        kind=cohort.kind,
+        name=cohort.name,
+        payments=payments,
+        share=cohort.share,
+        net_value=net,
+        large=large,
+        verdict=verdict_of(net) if large else "inconclusive",
+    )

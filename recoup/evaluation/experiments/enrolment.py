@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from recoup.domain.times import FOREVER, to_datetime, to_micros
-from recoup.evaluation.experiments.looks import WEEK
+from recoup.evaluation.experiments.sequential import WEEK
 from recoup.evaluation.outcomes.payments import Outcomes
 from recoup.evaluation.outcomes.served import Served
 from recoup.numeric.arrays import Array

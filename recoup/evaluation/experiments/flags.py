@@ -8,9 +8,9 @@ from scipy.special import chdtrc
 
 from recoup.domain.times import to_datetime
 from recoup.evaluation.experiments.enrolment import Enrolment
-from recoup.evaluation.experiments.launch import routes_digest
-from recoup.evaluation.experiments.looks import WEEK
+from recoup.evaluation.experiments.lifecycle import routes_digest
 from recoup.evaluation.experiments.results import Flag
+from recoup.evaluation.experiments.sequential import WEEK
 from recoup.evaluation.outcomes.payments import Outcomes
 from recoup.evaluation.outcomes.served import Served
 

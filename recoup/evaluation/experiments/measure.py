@@ -10,21 +10,23 @@ import pandas as pd
 from recoup.domain.times import HOUR, to_datetime, to_micros
 from recoup.evaluation.experiments.enrolment import Enrolment
 from recoup.evaluation.experiments.flags import flags_of, sample_ratio_p
-from recoup.evaluation.experiments.lift import Ratio, Sample, estimate
-from recoup.evaluation.experiments.looks import ALPHA, Look, critical_value, weekly_looks
+from recoup.evaluation.experiments.lifecycle import MIN_WEEKS
+from recoup.evaluation.experiments.lift import MIN_CUSTOMERS, Ratio, Sample, estimate
 from recoup.evaluation.experiments.results import (
     ArmResult,
     CohortLift,
     Contrast,
     Flag,
+    Lift,
     Result,
     Shadow,
+    Verdict,
 )
-from recoup.evaluation.experiments.verdicts import verdict_on
+from recoup.evaluation.experiments.sequential import ALPHA, Look, critical_value, weekly_looks
 from recoup.evaluation.outcomes.payments import Outcomes
 from recoup.evaluation.outcomes.served import Served
 from recoup.features.cohorts import cohorts_of
-from recoup.scheduling.arms import Arm, Experiment
+from recoup.scheduling.arms import Arm, Criteria, Experiment
 
 _LARGE_COHORT = 0.05
 
@@ -152,3 +154,29 @@ def _shadow(arm: Arm, decisions: pd.DataFrame | None) -> Shadow:
         within_an_hour=round(float(np.mean(np.abs(hours) <= 1)), 4) if len(hours) else None,
         median_hours_later=round(float(np.median(hours)), 1) if len(hours) else None,
     )
+
+
+def verdict_on(
+    lift: Lift | None, criteria: Criteria, weeks_counted: float, flags: Sequence[Flag]
+) -> tuple[Verdict, str]:
+    """Harm may be called at any look. Acceptance waits for a whole pay cycle."""
+    if lift is None:
+        return "inconclusive", (
+            f"Each arm needs {MIN_CUSTOMERS} customers whose retry window has ended."
+        )
+    if lift.net.high < min(criteria.min_lift, 0):
+        return "worse", "The whole interval for net recovery lies under the control."
+    if spoiler := next((flag for flag in flags if flag.spoils), None):
+        return "inconclusive", spoiler.detail
+    if lift.net.low <= criteria.min_lift:
+        return "inconclusive", (
+            f"The interval for net recovery does not lie above {criteria.min_lift:g} points."
+        )
+    if criteria.max_extra_retries is not None and lift.retries.high > criteria.max_extra_retries:
+        return "inconclusive", (
+            f"It may use more than the {criteria.max_extra_retries:g} extra retries a payment that"
+            " the criteria allow."
+        )
+    if weeks_counted < MIN_WEEKS:
+        return "inconclusive", f"It is ahead, but {MIN_WEEKS} weeks of payments do not count yet."
+    return "better", "The intervals meet the criteria that were fixed at launch."

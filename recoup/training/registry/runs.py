@@ -1,14 +1,21 @@
 """Records work as MLflow runs, and registers a run's model."""
 
+import tempfile
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from datetime import datetime
 from importlib.metadata import version
 from pathlib import Path
 
+import msgspec
+from msgspec import Struct
+
+from recoup.domain.errors import InvalidInputError
 from recoup.model import Model
 from recoup.policy_gate.policy import Policy
+from recoup.training.calibration import Bin
 from recoup.training.registry.champions import actor_name
 from recoup.training.registry.registry import MODEL_FOLDER, MODEL_NAME, Registry
 from recoup.training.registry.store import RegistryUnavailableError
@@ -21,6 +28,8 @@ from recoup.mlflow_model import GatedModel
 
 set_model(GatedModel())
 """
+SUMMARY_FILE = "summary.json"
+FORMAT = 1
 
 
 @dataclass(frozen=True)
@@ -89,3 +98,44 @@ def save_model(model: Model, policy: Policy, files: Path, scratch: Path) -> None
         # model loads wherever Recoup is installed.
         pip_requirements=[f"{name}=={version(name)}" for name in ("mlflow", "numba", "numpy")],
     )
+
+
+class DataSummary(Struct, kw_only=True):
+    """`mix` is each cohort's share of the failed payments that were learned from."""
+
+    digest: str
+    attempts: int
+    payments: int
+    failed_payments: int
+    first_attempt_at: datetime
+    last_attempt_at: datetime
+    mix: dict[str, dict[str, float]]
+
+    @property
+    def failures_a_week(self) -> float:
+        return 7 * self.failed_payments / ((self.last_attempt_at - self.first_attempt_at).days + 1)
+
+
+class Summary(Struct, kw_only=True):
+    """`policy` is the text of the policy file, and empty for the built-in one."""
+
+    format: int = FORMAT
+    data: DataSummary
+    trained_until: datetime
+    reserved_payments: int
+    params: dict[str, float]
+    metrics: dict[str, float | None]
+    calibration: list[Bin]
+    importance: dict[str, float]
+    notes: list[str]
+    policy: str
+    policy_version: str
+
+
+def summary_of(registry: Registry, run_id: str) -> Summary:
+    with tempfile.TemporaryDirectory() as folder:
+        text = registry.download(run_id, SUMMARY_FILE, Path(folder)).read_bytes()
+    try:
+        return msgspec.json.decode(text, type=Summary)
+    except msgspec.DecodeError as error:
+        raise InvalidInputError(f"{SUMMARY_FILE} of run {run_id} is damaged: {error}") from None

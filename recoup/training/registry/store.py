@@ -4,6 +4,7 @@ import os
 import re
 import shutil
 import sqlite3
+import sys
 import tempfile
 import time
 from collections.abc import Iterator
@@ -11,7 +12,7 @@ from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NoReturn
 
 from recoup.domain.errors import RecoupError
 
@@ -143,3 +144,19 @@ def _relocate(file: Path, experiment_id: str, old: str, new: str) -> None:
 
 def _without_password(text: str) -> str:
     return re.sub(r"://[^/@\s]*@", "://", text)
+
+
+def become_ui(store: Store, address: str, port: int) -> NoReturn:
+    """Replace this process with MLflow's server."""
+    # This makes the store, or mends its paths after a move.
+    store.experiment_id()
+    store.home.mkdir(mode=0o700, parents=True, exist_ok=True)
+    os.chdir(store.home)
+    # One worker and no job runners take a sixth of the memory. A password stays out of `ps`.
+    variables = {
+        "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false",
+        "MLFLOW_BACKEND_STORE_URI": store.uri,
+    }
+    options = ["--host", address, "--port", str(port), "--workers", "1"]
+    command = [sys.executable, "-P", "-m", "mlflow", "server", *options]
+    os.execve(sys.executable, command, os.environ | variables)

@@ -14,7 +14,7 @@ from recoup.features.observations import timed_retries
 from recoup.policy_gate.history import FactKind
 from recoup.policy_gate.policy import Policy
 from recoup.training.calibration import Bin, calibration
-from recoup.training.registry.summary import Summary
+from recoup.training.registry.runs import Summary
 
 _MOST_CHECKED = 20_000
 # Keeps a cohort that one side lacks from making the index infinite.

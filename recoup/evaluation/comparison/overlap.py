@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from recoup.evaluation.comparison.steps import Steps
+from recoup.evaluation.comparison.features import Steps
 from recoup.numeric.arrays import Array
 
 # A retry is supported when the log has this many like it in each of the ways below.

@@ -1,19 +1,20 @@
 """Describes retries, logged or only imagined, by what was known at the first failure."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
 from scipy.special import logit
 
-from recoup.domain.times import DAY, HOUR, NEVER, zone_of
-from recoup.evaluation.comparison.reference import Reference
+from recoup.domain.times import DAY, FOREVER, HOUR, NEVER, zone_of
 from recoup.numeric.arrays import Array
-from recoup.policy_gate.history import History
+from recoup.policy_gate.history import NONE, History
 from recoup.policy_gate.policy import Policy
 from recoup.policy_gate.vocabulary import BUCKET_INDEX, Bucket
+from recoup.training.fitting import FitOptions, fit_model
 
 _LARGEST_GROUPS = 24
+_FOLDS = 2
 
 
 @dataclass(frozen=True)
@@ -122,3 +123,37 @@ def _by_size(labels: Array) -> Array:
     codes, _ = pd.factorize(labels)
     rank = np.argsort(np.argsort(-np.bincount(codes), kind="stable"))
     return np.minimum(rank[codes], _LARGEST_GROUPS)
+
+
+class Reference:
+    """Each half of the customers is scored by a model fitted on the other half."""
+
+    def __init__(self, history: History, failures: Array, policy: Policy) -> None:
+        facts = history.facts
+        later = _opened_from(history, facts["at"][failures[0]])
+        fold_of = np.random.default_rng(0).integers(0, _FOLDS, facts["customer"].max() + 1)
+        self._history, self._failures = history, failures
+        self._fold = fold_of[facts["customer"][failures]]
+        self._models = [
+            fit_model(later, policy, FitOptions(customers=fold_of != fold)).model
+            for fold in range(_FOLDS)
+        ]
+
+    def probabilities(self, rows: Array, times: Array) -> Array:
+        """Of each retry if those before it fail. NaN where there was too little to learn from."""
+        probabilities = np.full(times.shape, np.nan)
+        for fold, model in enumerate(self._models):
+            own = self._fold[rows] == fold
+            probabilities[own] = model.outlook(
+                self._history, self._failures[rows[own]], times[own]
+            ).probabilities
+        return probabilities
+
+
+def _opened_from(history: History, start: int) -> History:
+    """Only the payments that began at `start` or later, and news of payment methods since."""
+    facts = history.facts
+    opened = np.full(history.payments + 1, FOREVER)
+    np.minimum.at(opened, facts["payment"], facts["at"])
+    begun = np.where(facts["payment"] == NONE, facts["at"], opened[facts["payment"]])
+    return replace(history, facts=facts[begun >= start])

@@ -2,7 +2,7 @@
 
 import hashlib
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 from typing import get_args
@@ -204,3 +204,36 @@ def _title(arms: list[Arm]) -> str:
 
 def _short(timing: str) -> str:
     return timing if timing in BUILT_IN_STRATEGIES else f"v{timing}"
+
+
+def return_to_control(
+    registry: Registry, policy: Policy, done: AuditStamp, behind: Collection[str], unsafe: bool
+) -> list[Experiment]:
+    """The experiments that were stopped and the holds that were placed. A repeat does nothing.
+
+    `behind` names the experiments with a treatment under control. What is `unsafe`, such as a
+    duplicate charge, ends every running experiment, or with none puts all on fixed timing.
+    """
+    state = registry.state()
+    live = [one for one in store.active(state) if one.served]
+    running = [one for one in live if one.closes_at and done.at < one.closes_at]
+    ending = [one for one in live if one.name in behind or (unsafe and one in running)]
+    changes = []
+    for one in ending:
+        control = one.arms[0].timing
+        # The hold goes first, so that traffic has left the treatment even if the stop then fails.
+        if unsafe or control != default_strategy(state, policy):
+            changes.append(_hold(registry, policy, done, control, one.cohort))
+        changes.append(store.stop(registry, one, done))
+    # Arms that a log names, and the registry does not, have no control that could be served.
+    foreign = set(behind) - {one.name for one in store.experiments(state)}
+    if (unsafe or foreign) and not ending and not any(one.is_pin for one in live):
+        changes.append(_hold(registry, policy, done, "fixed", {}))
+    return changes
+
+
+def _hold(
+    registry: Registry, policy: Policy, done: AuditStamp, timing: str, cohort: CohortFilter
+) -> Experiment:
+    name = store.free_name(registry.state(), f"hold-{done.at:%Y%m%d}")
+    return store.add(registry, entry(name, [Arm("control", timing, 1.0)], cohort, policy, done))
