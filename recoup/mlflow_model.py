@@ -1,6 +1,6 @@
-"""A registered version as an MLflow model. It takes requests, and every one meets the gate.
+"""A registered version as an MLflow pyfunc model, which passes every request through the gate.
 
-Stored versions import `GatedModel` from here, so its name and place are part of their format.
+Stored versions import `GatedModel` from this module, so neither may be renamed.
 """
 
 import tempfile
@@ -12,6 +12,7 @@ from typing import Any
 import msgspec
 import pandas as pd
 from mlflow.pyfunc.model import PythonModel, PythonModelContext
+from mlflow.types.type_hints import TypeFromExample
 
 from recoup.domain.decisions import Request
 from recoup.domain.errors import InvalidInputError
@@ -20,10 +21,7 @@ from recoup.policy_gate.policy_file import load_policy, parse_policy
 
 
 class GatedModel(PythonModel):
-    """Dry runs under the policy that the model was trained with, on the requests' facts alone."""
-
-    # Requests are checked here, as the service checks them, and not by a schema of MLflow's.
-    _skip_type_hint_validation = True
+    """Makes dry-run decisions from the requests' own facts, under the training policy."""
 
     def load_context(self, context: PythonModelContext) -> None:
         from recoup.ledger.database import Ledger
@@ -34,17 +32,26 @@ class GatedModel(PythonModel):
         text = Path(context.artifacts["policy"]).read_text("utf-8")
         policy = parse_policy(text) if text else load_policy()
         model = Model.load(Path(context.artifacts["timing"]), "mlflow")
-        # An empty ledger of its own lets it take the very path that the service does.
+        # A private, empty ledger lets requests take the same path as in the service.
         folder = tempfile.TemporaryDirectory()
         weakref.finalize(self, folder.cleanup)
         self._service = DecisionService(
             Ledger(f"sqlite:///{folder.name}/ledger.db"), policy, Deployment(model)
         )
 
-    def predict(self, context, model_input, params=None):  # type: ignore[no-untyped-def]
-        """For each request, given as a mapping or as JSON text, a decision or an `error`."""
-        requests = [request_or_error(_raw(one), dry_run=True) for one in _items(model_input)]
-        return [_plain_answer(answer) for answer in self._service.decide_many(requests)]
+    def predict(
+        self,
+        context: PythonModelContext,
+        model_input: TypeFromExample,
+        params: dict[str, Any] | None = None,
+    ) -> list[Any]:
+        """Return a decision or an `error` for each request, given as a mapping or JSON text.
+
+        `TypeFromExample` tells MLflow not to validate the input, so that requests are checked just
+        as the service checks them.
+        """
+        requests = [request_or_error(_raw(item), dry_run=True) for item in _items(model_input)]
+        return [_as_builtins(answer) for answer in self._service.decide_many(requests)]
 
 
 def _items(given: Any) -> list[Any]:
@@ -59,7 +66,7 @@ def _raw(item: object) -> object:
     return msgspec.Raw(item.encode(errors="replace")) if isinstance(item, str) else item
 
 
-def _plain_answer(answer: object) -> Any:
+def _as_builtins(answer: object) -> Any:
     if isinstance(answer, InvalidInputError):
         return {"error": str(answer)}
     return msgspec.to_builtins(answer)
