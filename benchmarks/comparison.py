@@ -3,7 +3,7 @@
     python -m benchmarks.comparison --rounds 1
 
 Each trial simulates a year, trains on its first nine months and compares on the last three. The
-truth is those same three months' payments, played again under each timing.
+truth is those same three months' payments, simulated again under each strategy.
 """
 
 import argparse
@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from recoup.evaluation.comparison.estimate import Candidate, Period, estimate
+from recoup.evaluation.comparison.estimate import Candidate, EvaluationSet, estimate
 from recoup.evaluation.comparison.results import Comparison
 from recoup.policy_gate.log_history import history_of
 from recoup.policy_gate.policy import Policy
@@ -34,28 +34,30 @@ TRUE_LIFT = 2.0
 
 
 class Trial(NamedTuple):
+    """One comparison, and the true difference in net value with its standard error."""
+
     world: str
     explored: float
-    found: Comparison
+    comparison: Comparison
     truth: float
     truth_error: float
 
     @property
     def wrong(self) -> bool:
-        """Any verdict that the truth does not bear out, a true difference of nothing included."""
-        sign = {"better": 1, "worse": -1, "inconclusive": 0}[self.found.verdict]
+        """Whether there is a verdict, and the true difference is zero or has the other sign."""
+        sign = {"better": 1, "worse": -1, "inconclusive": 0}[self.comparison.verdict]
         return sign != 0 and sign * self.truth <= 0
 
     @property
     def covers(self) -> bool:
-        net = self.found.difference and self.found.difference.net_value
+        net = self.comparison.difference and self.comparison.difference.net_value
         return net is not None and net.low <= self.truth <= net.high
 
 
 def trials(
     world: str, budget: tuple[int, int], explored: float, customers: int, seed: int
 ) -> Iterator[Trial]:
-    """A model, and then the rules, against fixed timing."""
+    """Compare a model, and then the rules, with the fixed schedule."""
     merchant = Merchant(*budget, explored=explored)
     year = simulate(customers, seed=seed, world=world, merchant=merchant)
     policy, log = _policy(budget, "model"), year.log
@@ -63,16 +65,18 @@ def trials(
     fitted = fit_model(
         history, policy, FitOptions(until=year.truth.month_start(COMPARED_MONTHS[0]))
     )
-    period = Period.after(fitted.trained_until, log.attempts, log.events, history, policy)
-    value, control = _played(year, _policy(budget, "fixed"), Deployment())
+    data = EvaluationSet.after(fitted.trained_until, log.attempts, log.events, history, policy)
+    value, control = _backtest(year, _policy(budget, "fixed"), Deployment())
     for name, model in (("model", fitted.model), ("rules", None)):
-        found = estimate(
-            period,
+        comparison = estimate(
+            data,
             Candidate("fixed", Strategy("fixed", explores=False)),
             Candidate(name, Strategy("model", model, explores=False)),
         )
-        gain = 100 * (_played(year, policy, Deployment(model))[1] - control) / value.mean()
-        yield Trial(world, explored, found, float(gain.mean()), gain.std() / np.sqrt(len(gain)))
+        gain = 100 * (_backtest(year, policy, Deployment(model))[1] - control) / value.mean()
+        yield Trial(
+            world, explored, comparison, float(gain.mean()), gain.std() / np.sqrt(len(gain))
+        )
 
 
 def _policy(budget: tuple[int, int], timing: str) -> Policy:
@@ -82,59 +86,63 @@ def _policy(budget: tuple[int, int], timing: str) -> Policy:
     )
 
 
-def _played(
+def _backtest(
     year: Simulation, policy: Policy, deployment: Deployment
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The value and the net value of each softly declined payment."""
+    """Return the value and the true net value of each soft-declined payment."""
     parts = []
     for month in COMPARED_MONTHS:
         backtest = Backtest(year.before(month), policy)
-        played = backtest.play(deployment)
+        outcome = backtest.play(deployment)
         parts.append(
-            np.array([played.value, played.net])[:, backtest.failed["cause"] < Cause.EXPIRED]
+            np.array([outcome.value, outcome.net])[:, backtest.failed["cause"] < Cause.EXPIRED]
         )
     value, net = np.concatenate(parts, axis=1)
     return value, net
 
 
-def summary(done: list[Trial]) -> Iterator[str]:
+def summary(results: list[Trial]) -> Iterator[str]:
     yield "| explored | comparisons | wrong verdicts | true lifts found | interval covers |"
     yield "|---|---|---|---|---|"
-    groups = {f"{share:.0%}": [t for t in done if t.explored == share] for share in EXPLORED}
-    for name, own in (
-        groups | {"all": done, "flat world": [t for t in done if t.world == "flat"]}
+    groups = {f"{share:.0%}": [t for t in results if t.explored == share] for share in EXPLORED}
+    for name, group in (
+        groups | {"all": results, "flat world": [t for t in results if t.world == "flat"]}
     ).items():
-        lifts = [t for t in own if t.truth >= TRUE_LIFT]
+        lifts = [t for t in group if t.truth >= TRUE_LIFT]
         yield (
-            f"| {name} | {len(own)} | {sum(t.wrong for t in own)} "
-            f"| {sum(t.found.verdict == 'better' for t in lifts)} of {len(lifts)} "
-            f"| {sum(t.covers for t in own)} |"
+            f"| {name} | {len(group)} | {sum(t.wrong for t in group)} "
+            f"| {sum(t.comparison.verdict == 'better' for t in lifts)} of {len(lifts)} "
+            f"| {sum(t.covers for t in group)} |"
         )
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=1, help="each has new seeds")
-    parser.add_argument("--first-seed", type=int, default=1000)
-    parser.add_argument("--customers", type=int, default=10_000)
-    parser.add_argument("--worlds", nargs="+", choices=list(WORLDS), default=list(WORLDS))
-    args, done = parser.parse_args(), []
+    parser.add_argument("--rounds", type=int, default=1, help="repetitions, each with new seeds")
+    parser.add_argument("--first-seed", type=int, default=1000, help="seed of the first trial")
+    parser.add_argument("--customers", type=int, default=10_000, help="customers in each trial")
+    parser.add_argument(
+        "--worlds", nargs="+", choices=list(WORLDS), default=list(WORLDS), help="worlds to simulate"
+    )
+    args, results = parser.parse_args(), []
     # The flat world is where a verdict is likeliest to be wrong, so it comes up twice.
     worlds = [*args.worlds, *({"flat"} & set(args.worlds))]
     cases = product(range(args.rounds), EXPLORED, worlds)
     for seed, (_, explored, world) in enumerate(cases, args.first_seed):
         budget = BUDGETS[seed % len(BUDGETS)]
         for trial in trials(world, budget, explored, args.customers, seed):
-            found, net = trial.found, trial.found.difference and trial.found.difference.net_value
+            comparison = trial.comparison
+            net = comparison.difference and comparison.difference.net_value
             shown = f"{net.value:+5.1f} [{net.low:+5.1f}, {net.high:+5.1f}]" if net else "none"
             print(
-                f"{world:9} {budget!s:7} explored {explored:4.0%} {found.b.name}: "
+                f"{world:9} {budget!s:7} explored {explored:4.0%} {comparison.b.name}: "
                 f"true {trial.truth:+5.1f} ± {2 * trial.truth_error:.1f}, estimated {shown}, "
-                f"support {found.b.support or 0:4.0%}, {found.verdict}{' WRONG' * trial.wrong}",
+                f"overlap {comparison.b.support or 0:4.0%}, "
+                f"{comparison.verdict}{' WRONG' * trial.wrong}",
                 flush=True,
             )
-            done.append(trial)
-    print("\nSimulated results", *summary(done), sep="\n")
+            results.append(trial)
+    print("\nSimulated results", *summary(results), sep="\n")
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Reports and experiments, from Python. The commands call these too."""
+"""The Python interface for reports and experiments. The CLI uses it too."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
@@ -31,9 +31,10 @@ from recoup.training.registry.champions import MAX_REASON
 
 
 class Experiments:
-    """The experiments of one home, and its reports. Settings default to the environment's.
+    """Runs the experiments of one home directory, and builds its reports.
 
-    The policy defaults to that of the ledger's latest decision, else to the built-in one.
+    `home` and the other settings default to those in the environment. `policy` defaults to that of
+    the ledger's latest decision, or else to the built-in policy.
     """
 
     def __init__(
@@ -43,7 +44,7 @@ class Experiments:
         clock: Callable[[], int] = system_clock,
     ) -> None:
         self._settings = home if isinstance(home, Settings) else Settings.load(home)
-        self._given = None if policy is None else load_policy(policy)
+        self._given_policy = None if policy is None else load_policy(policy)
         self._registry = Registry(self._settings.tracking_uri, self._settings.home)
         self._clock = clock
 
@@ -61,52 +62,62 @@ class Experiments:
         actor: str | None = None,
         reason: str | None = None,
     ) -> Experiment:
-        """`treatments` gives each timing its share of customers, as in `{"3": 0.1}`.
+        """Start an experiment. `treatments` maps strategies to shares, as in `{"3": 0.1}`.
 
-        A timing is a version, an alias, `rules`, `fixed` or `provider`. The control has the other
-        customers, and is by default what serves now.
+        A strategy is a version, an alias, `rules`, `fixed` or `provider`. `control` gets the other
+        customers, and defaults to the strategy now serving.
         """
         criteria = Criteria(min_lift, max_extra_retries)
-        design = lifecycle.Design(
+        design = lifecycle.ExperimentDesign(
             treatments or {}, control, shadows, cohort or {}, weeks, criteria, name
         )
-        return lifecycle.start(self._registry, self._policy, design, self._act(actor, reason))
+        return lifecycle.start(self._registry, self._policy, design, self._stamp(actor, reason))
 
     def stop(self, name: str, *, actor: str | None = None, reason: str | None = None) -> Experiment:
-        """End an experiment, or lift a hold. Its payments go back to the champion."""
+        """Stop an experiment or a traffic pin. Its payments go back to the champion."""
         found = store.named(self._registry.state(), name)
-        return store.stop(self._registry, found, self._act(actor, reason))
+        return store.stop(self._registry, found, self._stamp(actor, reason))
 
     def all(self) -> list[Experiment]:
-        """Running and past ones, and holds, oldest first."""
+        """List running and past experiments and traffic pins, oldest first."""
         return store.experiments(self._registry.state())
 
     def named(self, name: str | None = None) -> Experiment:
-        """By default, the latest."""
+        """Find an experiment by name, or return the latest one."""
         if name is not None:
             return store.named(self._registry.state(), name)
-        if not (every := self.all()):
+        if not (experiments := self.all()):
             raise InvalidInputError("there is no experiment yet; see `recoup experiment start`")
-        return next((one for one in reversed(every) if not one.is_pin), every[-1])
+        return next(
+            (experiment for experiment in reversed(experiments) if not experiment.is_pin),
+            experiments[-1],
+        )
 
     def result(self, name: str | None = None) -> Result:
-        """What the ledger shows as of the latest weekly look."""
+        """Analyse an experiment from the ledger, as of its latest weekly look."""
         experiment = self.named(name)
         if experiment.is_pin:
-            raise InvalidInputError(f"{experiment.name} is a hold, which measures nothing")
-        outcomes, served = self._ledger()
+            raise InvalidInputError(f"{experiment.name} is a traffic pin, so it has no result")
+        outcomes, served = self._read_ledger()
         return measure(enrol(experiment, outcomes, served), outcomes, served)
 
     def between(self, a: str, b: str) -> Result | None:
-        """The latest experiment that has measured timing `b` against `a`, with that contrast."""
-        timings = [lifecycle.resolve_strategy(self._registry, given) for given in (a, b)]
-        arms = [(one, [arm.timing for arm in one.served]) for one in reversed(self.all())]
-        had_both = [(one, own) for one, own in arms if len(set(timings) & set(own)) == 2]
+        """Return the latest result that measures strategy `b` against `a`, if there is one."""
+        strategies = [lifecycle.resolve_strategy(self._registry, given) for given in (a, b)]
+        arms = [
+            (experiment, [arm.timing for arm in experiment.served])
+            for experiment in reversed(self.all())
+        ]
+        had_both = [
+            (experiment, served_strategies)
+            for experiment, served_strategies in arms
+            if len(set(strategies) & set(served_strategies)) == 2
+        ]
         if not had_both:
             return None
-        outcomes, served = self._ledger()
-        for experiment, own in had_both:
-            pair = (own.index(timings[0]), own.index(timings[1]))
+        outcomes, served = self._read_ledger()
+        for experiment, served_strategies in had_both:
+            pair = (served_strategies.index(strategies[0]), served_strategies.index(strategies[1]))
             result = measure(enrol(experiment, outcomes, served), outcomes, served, [pair])
             if result.contrasts[0].lift:
                 return result
@@ -119,52 +130,54 @@ class Experiments:
         since: date | None = None,
         until: date | None = None,
     ) -> Report:
-        """On a log, or the ledger. Dates are in UTC, and `until` is the first one left out."""
+        """Report on a log, or else on the ledger. Dates are in UTC, and `until` is exclusive."""
         if log is None:
-            (outcomes, served), every = self._ledger(), self.all()
+            (outcomes, served), experiments = self._read_ledger(), self.all()
             if outcomes.log.attempts.empty:
                 raise InvalidInputError("the ledger has no attempts; name a log, or import one")
         else:
-            policy = load_policy(self._given)
+            policy = load_policy(self._given_policy)
             log = log if isinstance(log, Log) else read_log(log, policy=policy)
             outcomes, served = Outcomes.of(log, policy), None
             # MLflow takes seconds to load, and a log that names no control was in no experiment.
-            every = self.all() if (log.attempts["arm"] == "control").any() else []
-        scope = Scope(outcomes, _instant(since, NEVER), _instant(until, FOREVER))
-        return build_report(scope, served, every)
+            experiments = self.all() if (log.attempts["arm"] == "control").any() else []
+        scope = Scope(outcomes, _micros_or(since, NEVER), _micros_or(until, FOREVER))
+        return build_report(scope, served, experiments)
 
     def return_to_control(self, report: Report, *, actor: str | None = None) -> list[Experiment]:
-        """Act on the report's fired triggers. Returns the experiments stopped and holds placed."""
+        """Act on the report's fired triggers. Return the experiments stopped and pins added."""
         if not report.fired:
             return []
-        why = "; ".join(f"{one.name}: {one.detail}" for one in report.fired)[:MAX_REASON]
-        lagging = [one for one in report.fired if one.name == "treatment_under_control"]
-        behind = [name for one in lagging for name in one.examples]
-        unsafe = len(report.fired) > len(lagging)
-        done = self._act(actor, why)
-        return lifecycle.return_to_control(self._registry, self._policy, done, behind, unsafe)
+        reason = "; ".join(f"{trigger.name}: {trigger.detail}" for trigger in report.fired)[
+            :MAX_REASON
+        ]
+        worse = [trigger for trigger in report.fired if trigger.name == "treatment_under_control"]
+        losing = [name for trigger in worse for name in trigger.examples]
+        unsafe = len(report.fired) > len(worse)
+        stamp = self._stamp(actor, reason)
+        return lifecycle.return_to_control(self._registry, self._policy, stamp, losing, unsafe)
 
     @cached_property
     def _policy(self) -> Policy:
-        if self._given:
-            return self._given
-        with self._reading() as connection:
+        if self._given_policy:
+            return self._given_policy
+        with self._connection() as connection:
             return policy_last_served(connection) or load_policy()
 
-    def _ledger(self) -> tuple[Outcomes, Served]:
-        with self._reading() as connection:
+    def _read_ledger(self) -> tuple[Outcomes, Served]:
+        with self._connection() as connection:
             served = read_served(connection)
             log = ledger_as_log(connection, self._policy)
-        # A ledger that has only been imported into ends where its log does.
+        # A ledger with only imported history ends at its last attempt, not at the present.
         imported = served.since is None and not log.attempts.empty
         return Outcomes.of(log, self._policy, None if imported else self._clock()), served
 
     @contextmanager
-    def _reading(self) -> Iterator[Connection]:
+    def _connection(self) -> Iterator[Connection]:
         with closing(Ledger(self._settings.database_url)) as ledger, ledger.reading() as connection:
             yield connection
 
-    def _act(self, actor: str | None, reason: str | None) -> AuditStamp:
+    def _stamp(self, actor: str | None, reason: str | None) -> AuditStamp:
         return lifecycle.audit_stamp(actor, reason, to_datetime(self._clock()))
 
 
@@ -176,11 +189,11 @@ def report(
     since: date | None = None,
     until: date | None = None,
 ) -> Report:
-    """What `recoup report` prints: on a log, or with none on the ledger."""
+    """Build the report that `recoup report` prints, on a log or else on the ledger."""
     return Experiments(home, policy).report(log, since=since, until=until)
 
 
-def _instant(day: date | None, otherwise: int) -> int:
+def _micros_or(day: date | None, otherwise: int) -> int:
     if day is None:
         return otherwise
     at = day if isinstance(day, datetime) else datetime.combine(day, time())

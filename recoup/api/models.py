@@ -1,4 +1,4 @@
-"""Simulating, training, comparing and promoting, from Python. The commands call these too."""
+"""The Python interface for simulating, training, comparing and promoting. The CLI uses it too."""
 
 from __future__ import annotations
 
@@ -44,7 +44,7 @@ def simulate(
     explored: float = 0.5,
     careless: float = 0.02,
 ) -> Log:
-    """A simulated merchant's log, as `recoup simulate` writes it."""
+    """Simulate a merchant's log, as `recoup simulate` does."""
     merchant = Merchant(retries, window_days, tuple(days), explored, careless)
     return simulator.simulate(
         customers, months=months, seed=seed, world=world, merchant=merchant
@@ -52,7 +52,10 @@ def simulate(
 
 
 class Models:
-    """The model versions of one home. Settings default to the environment's."""
+    """Trains, compares and promotes the model versions of one home directory.
+
+    `home` and the other settings default to those in the environment.
+    """
 
     def __init__(
         self,
@@ -76,10 +79,11 @@ class Models:
         read_options: ReadOptions | None = None,
         dask: str | None = None,
     ) -> Trained:
-        """Check the log, fit a model and register it. With no log, learn from the ledger.
+        """Check the log, fit a model and register it. With no log, train on the ledger.
 
-        The latest share `reserve` of failed payments, or all from `until` on, is held back.
-        `dask` is the address of a scheduler that is to read the log's files and grow the trees.
+        The holdout is the latest share `reserve` of the failed payments, or all those from `until`
+        on. `dask` is the address of a Dask scheduler, whose workers then read the log's files and
+        fit the trees.
         """
         from recoup.pipelines.train import TrainOptions, train
 
@@ -91,19 +95,21 @@ class Models:
         if not (isinstance(files, Sequence) and files):
             raise InvalidInputError("training on Dask needs a log's files, which its workers read")
         with connected(dask) as cluster:
-            paths, reading = [Path(file) for file in files], read_options or ReadOptions()
-            given = cluster.sample(paths, reading, self._policy, self._progress)
+            paths = [Path(file) for file in files]
+            given = cluster.sample(
+                paths, read_options or ReadOptions(), self._policy, self._progress
+            )
             options = replace(options, trainer=cluster.grow)
             return train(given, self._policy, self._registry, options, self._progress)
 
     def compare(self, a: str | int, b: str | int, log: Log | Source | None = None) -> Comparison:
-        """The verdict for `b` against `a`. Each is a version, an alias, `rules` or `fixed`.
+        """Compare strategy `b` with `a`. Each is a version, an alias, `rules` or `fixed`.
 
-        With no log it uses the ledger or the payments that training reserved, whichever has more.
+        With no log, it uses the ledger or a version's holdout, whichever has more payments.
         """
         from recoup.pipelines.compare import compare
 
-        return compare(self._bench(), a, b, self._read(log))
+        return compare(self._comparison_context(), a, b, self._read(log))
 
     def promote(
         self,
@@ -114,30 +120,31 @@ class Models:
         actor: str | None = None,
         reason: str | None = None,
     ) -> Promotion:
-        """Compare with what serves now. Better gets all traffic, and inconclusive a share of it.
+        """Compare a version with the strategy now serving, and give it traffic accordingly.
 
-        Raises WorseVersionError for a worse one. `force` skips the comparison.
+        A better version gets all traffic, an inconclusive one gets a share in an experiment, and a
+        worse one raises WorseVersionError. `force` skips the comparison and gives it all traffic.
         """
-        done = lifecycle.audit_stamp(actor, reason)
+        stamp = lifecycle.audit_stamp(actor, reason)
         if force:
-            return promotion.force(self._registry, version, done)
+            return promotion.force(self._registry, version, stamp)
         from recoup.pipelines.compare import compare
 
-        bench, given = self._bench(), self._read(log)
+        context, given = self._comparison_context(), self._read(log)
         return promotion.promote(
-            self._registry, self._policy, version, done, lambda a, b: compare(bench, a, b, given)
+            self._registry, self._policy, version, stamp, lambda a, b: compare(context, a, b, given)
         )
 
     def rollback(self, *, actor: str | None = None, reason: str | None = None) -> Rollback:
-        """End a trial if one is on. Else go back to the champion before, or to the rules."""
+        """End a running trial, or else return to the previous champion or to rules."""
         return promotion.roll_back(self._registry, lifecycle.audit_stamp(actor, reason))
 
     def versions(self) -> list[Version]:
-        """Oldest first."""
+        """List the registered versions, oldest first."""
         return self._registry.versions()
 
     def changes(self) -> list[Change]:
-        """Every promotion and rollback, oldest first."""
+        """List every promotion and rollback, oldest first."""
         return versions.changes(self._registry.state())
 
     def _read(self, log: Log | Source | None, options: ReadOptions | None = None) -> Log | None:
@@ -148,17 +155,16 @@ class Models:
             self._progress(note)
         return found
 
-    def _bench(self) -> ComparisonContext:
+    def _comparison_context(self) -> ComparisonContext:
         from recoup.api.experiments import Experiments
         from recoup.pipelines.compare import ComparisonContext
 
-        arms = Experiments(self._settings, self._policy).between
+        experiment_between = Experiments(self._settings, self._policy).between
         return ComparisonContext(
-            self._registry, self._policy, self._ledger_if_any, arms, self._progress
+            self._registry, self._policy, self._ledger_if_any, experiment_between, self._progress
         )
 
     def _ledger(self) -> Log:
-
         self._progress("Reading the ledger")
         return log_from_ledger(self._settings, self._policy)
 

@@ -19,7 +19,8 @@ log_option = click.option(
     "logs",
     multiple=True,
     type=LOG_PATH,
-    help="Compare on this log. By default, on the ledger or the payments that training reserved.",
+    help="Log of attempts to compare on; repeatable. Defaults to the ledger or a version's"
+    " holdout, whichever has more payments.",
 )
 
 
@@ -38,7 +39,10 @@ def compare(
     policy_file: Path | None,
     as_json: bool,
 ) -> None:
-    """Say whether B is better than A. Each is a version, an alias, `rules` or `fixed`."""
+    """Say whether retry strategy B is better than A.
+
+    Each is a model version, an alias, `rules` or `fixed`.
+    """
     from recoup.reporting.comparison_text import comparison_lines
 
     models, log = _open(logs, read_options, policy_file)
@@ -51,7 +55,7 @@ def compare(
 
 @click.command()
 @click.argument("version")
-@click.option("--force", is_flag=True, help="Skip the comparison, and give it all traffic.")
+@click.option("--force", is_flag=True, help="Give the version all traffic without comparing it.")
 @actor_option
 @reason_option
 @log_option
@@ -68,20 +72,27 @@ def promote(
     policy_file: Path | None,
     as_json: bool,
 ) -> None:
-    """Give a version all traffic if it is better, and a share if that is not yet known."""
+    """Give a model version traffic, if a comparison supports it.
+
+    VERSION is compared with the strategy now serving. If better, it gets all traffic. If the result
+    is inconclusive, it gets a share in an experiment. If worse, it is refused.
+    """
     models, log = _open(logs, read_options, policy_file)
-    done = models.promote(version, log, force=force, actor=actor, reason=reason)
+    promotion = models.promote(version, log, force=force, actor=actor, reason=reason)
     if as_json:
-        return print_json(done)
-    if found := done.comparison:
-        click.echo(f"{found.b.name} against {found.a.name}: {found.verdict}. {found.reason}")
-        click.echo(f"Report: {found.report}")
-    if done.outcome == "champion":
-        return click.echo(f"Version {done.version} is the champion.")
+        return print_json(promotion)
+    if comparison := promotion.comparison:
+        click.echo(
+            f"{comparison.b.name} against {comparison.a.name}: {comparison.verdict}."
+            f" {comparison.reason}"
+        )
+        click.echo(f"Report: {comparison.report}")
+    if promotion.outcome == "champion":
+        return click.echo(f"Version {promotion.version} is the champion.")
     return click.echo(
-        f"Version {done.version} is on trial with {done.share:.0%} of customers, as the experiment"
-        f" {done.experiment}. Promote it again when that has shown it better; `recoup rollback`"
-        " ends the trial, and --force gives it all traffic now."
+        f"Version {promotion.version} is on trial with {promotion.share:.0%} of customers, in the"
+        f" experiment {promotion.experiment}. Promote it again once that shows it to be better."
+        " `recoup rollback` ends the trial, and --force gives it all traffic now."
     )
 
 
@@ -90,17 +101,17 @@ def promote(
 @reason_option
 @json_option
 def rollback(actor: str | None, reason: str | None, as_json: bool) -> None:
-    """Undo the latest promotion: end a trial, or go back to the champion before."""
+    """Undo the latest promotion: end a trial, or restore the previous champion."""
     from recoup.api.models import Models
 
-    done = Models().rollback(actor=actor, reason=reason)
+    outcome = Models().rollback(actor=actor, reason=reason)
     if as_json:
-        return print_json(done)
-    for name in done.stopped:
+        return print_json(outcome)
+    for name in outcome.stopped:
         click.echo(f"Stopped the experiment {name}.")
-    if done.champion is None:
-        return click.echo("There is no champion: the rules time retries.")
-    return click.echo(f"Version {done.champion} is the champion.")
+    if outcome.champion is None:
+        return click.echo("There is no champion: retries are timed by rules.")
+    return click.echo(f"Version {outcome.champion} is the champion.")
 
 
 def _open(
@@ -110,7 +121,7 @@ def _open(
     from recoup.policy_gate.policy_file import load_policy
 
     if read_options.events and not logs:
-        raise click.UsageError("--events goes with --log")
+        raise click.UsageError("--events needs --log")
     policy = load_policy(policy_file)
     log = open_log(logs, read_options, policy) if logs else None
     return Models(policy=policy, progress=progress), log

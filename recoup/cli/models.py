@@ -14,17 +14,31 @@ if TYPE_CHECKING:
     from recoup.pipelines.ingest import ReadOptions
     from recoup.training.registry import Registry
 
-actor_option = click.option("--actor", help="Who is doing this. By default, the login name.")
-reason_option = click.option("--reason", help="Why, for the record.")
+actor_option = click.option(
+    "--actor", help="Name to record as making this change. Defaults to the login name."
+)
+reason_option = click.option("--reason", help="Reason to record with this change.")
 
 
 @click.command(context_settings={"show_default": True})
 @click.argument("logs", metavar="[LOG]...", nargs=-1, type=LOG_PATH)
-@click.option("--reserve", default=0.1, help="The latest share of failures, kept for comparing.")
-@click.option("--until", type=click.DateTime(["%Y-%m-%d"]), help="Reserve from this UTC date on.")
-@click.option("--tune", is_flag=True, help="Search for better parameters, as nested runs.")
-@click.option("--tune-seconds", type=float, help="The time for that search.  [default: 60]")
-@click.option("--seed", default=0)
+@click.option(
+    "--reserve",
+    default=0.1,
+    help="Share of the failed payments, the latest ones, to keep as a holdout for comparisons.",
+)
+@click.option(
+    "--until",
+    type=click.DateTime(["%Y-%m-%d"]),
+    help="Hold out the payments that failed on or after this UTC date, instead of a share.",
+)
+@click.option(
+    "--tune", is_flag=True, help="Tune XGBoost's hyperparameters, recording each trial in MLflow."
+)
+@click.option(
+    "--tune-seconds", type=float, help="Seconds to spend on tuning; implies --tune.  [default: 60]"
+)
+@click.option("--seed", default=0, help="Random seed for training.")
 @dask_option
 @log_options
 @policy_option
@@ -45,7 +59,7 @@ def train(
     from recoup.api.models import Models
 
     if read_options.events and not logs:
-        raise click.UsageError("--events goes with a LOG; the ledger has its own events")
+        raise click.UsageError("--events needs a LOG; the ledger has its own events")
     trained = Models(policy=policy_file, progress=progress).train(
         logs or None,
         reserve=reserve,
@@ -60,7 +74,7 @@ def train(
     click.echo(
         f"Registered version {trained.version}, trained until {trained.trained_until:%Y-%m-%d}. "
         f"Of {trained.failed_payments:,} failed payments, the latest "
-        f"{trained.reserved_payments:,} are reserved for comparisons."
+        f"{trained.reserved_payments:,} are held out for comparisons."
     )
     for note in trained.notes:
         click.echo(f"- {note}")
@@ -84,14 +98,14 @@ def models(as_json: bool) -> None:
     if not versions:
         return click.echo("No model is registered yet; run `recoup train`.")
     click.echo(f"{'version':8} {'registered (UTC)':17} {'trained until':14} {'data':17} policy")
-    for one in versions:
-        until = f"{one.trained_until:%Y-%m-%d}" if one.trained_until else "?"
-        aliases = "".join(f"  @{alias}" for alias in one.aliases)
+    for entry in versions:
+        until = f"{entry.trained_until:%Y-%m-%d}" if entry.trained_until else "?"
+        aliases = "".join(f"  @{alias}" for alias in entry.aliases)
         click.echo(
-            f"{one.version:8} {one.created_at:%Y-%m-%d %H:%M}  {until:14} "
-            f"{one.data_digest or '?':17} {one.policy_version}{aliases}"
+            f"{entry.version:8} {entry.created_at:%Y-%m-%d %H:%M}  {until:14} "
+            f"{entry.data_digest or '?':17} {entry.policy_version}{aliases}"
         )
-    click.echo("" if state.champion else "\nThere is no champion: the rules time retries.")
+    click.echo("" if state.champion else "\nThere is no champion: retries are timed by rules.")
     for trial in active(state):
         arms = ", ".join(f"{arm.timing} has {arm.share:.0%}" for arm in trial.arms)
         click.echo(f"In {trial.name}, {arms}; see `recoup experiment list`.")
@@ -106,19 +120,25 @@ def models(as_json: bool) -> None:
 
 
 @click.command()
-@click.option("--port", type=click.IntRange(1, 65535), default=5000, show_default=True)
+@click.option(
+    "--port",
+    type=click.IntRange(1, 65535),
+    default=5000,
+    show_default=True,
+    help="Port for MLflow's web interface.",
+)
 def ui(port: int) -> None:
-    """Browse runs, plots and versions in MLflow, on this machine only."""
+    """Browse runs, plots and versions in MLflow's web interface, on 127.0.0.1."""
     from recoup.serving.launch import free_address
-    from recoup.training.registry.store import become_ui
+    from recoup.training.registry.store import exec_ui
 
     store = _registry().store
     if store.uri.startswith("http"):
-        click.echo(f"Your MLflow server has the pages: {store.shown}")
+        click.echo(f"Your MLflow server has its own web interface: {store.shown}")
         return
     address = free_address("127.0.0.1", port)
     progress(f"Starting MLflow at http://{address}:{port}")
-    become_ui(store, address, port)
+    exec_ui(store, address, port)
 
 
 def _registry() -> "Registry":

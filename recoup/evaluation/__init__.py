@@ -1,1 +1,1 @@
-"""Offline comparisons, experiments and promotion."""
+"""Payment outcomes, offline comparisons, randomised experiments and promotion."""

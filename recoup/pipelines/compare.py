@@ -1,4 +1,4 @@
-"""From two names to a verdict, with its report on disk and in MLflow."""
+"""Compares two named strategies, and saves the report on disk and in MLflow."""
 
 import tempfile
 from collections.abc import Callable
@@ -11,102 +11,118 @@ import numpy as np
 
 from recoup.domain.log import Log
 from recoup.evaluation.comparison import diagnostics
-from recoup.evaluation.comparison.candidates import Contender, Pair, fullest_period, unseen
-from recoup.evaluation.comparison.estimate import Period, estimate
-from recoup.evaluation.comparison.figures import measured
-from recoup.evaluation.comparison.results import LEAST_PAYMENTS, Comparison, Side
+from recoup.evaluation.comparison.candidates import (
+    ResolvedStrategy,
+    StrategyPair,
+    evaluation_set_from,
+    largest_evaluation_set,
+)
+from recoup.evaluation.comparison.estimate import EvaluationSet, estimate
+from recoup.evaluation.comparison.figures import from_experiment
+from recoup.evaluation.comparison.results import MIN_PAYMENTS, Comparison, Side
 from recoup.evaluation.experiments.results import Result
-from recoup.evaluation.experiments.sequential import Sizing, size_for
+from recoup.evaluation.experiments.sequential import ExperimentSize, size_experiment
 from recoup.policy_gate.policy import Policy
 from recoup.reporting.html import render
 from recoup.training.registry import Registry
-from recoup.training.registry.runs import recording
+from recoup.training.registry.runs import start_run
 
-# The lift that a suggested experiment is sized to find, unless the estimate is larger.
-LIFT_WORTH_FINDING = 3.0
-_NO_PAYMENTS = "Neither the ledger nor a training run holds payments to compare on: pass --log."
+# A suggested experiment is sized to detect this many points, or the estimated lift if larger.
+MIN_DETECTABLE_LIFT = 3.0
+_NO_PAYMENTS = "Neither the ledger nor a holdout has payments to compare on: pass --log."
 
 
 @dataclass(frozen=True)
 class ComparisonContext:
-    """`ledger` reads the ledger, and `arms` what an experiment between two timings has shown."""
+    """What a comparison needs from its surroundings.
+
+    `read_ledger` returns the ledger as a log, or None if it is empty. `experiment_between` returns
+    the result of an experiment that had both strategies as arms, or None.
+    """
 
     registry: Registry
     policy: Policy
-    ledger: Callable[[], Log | None]
-    arms: Callable[[str, str], Result | None]
+    read_ledger: Callable[[], Log | None]
+    experiment_between: Callable[[str, str], Result | None]
     progress: Callable[[str], None] = lambda message: None
 
 
 def compare(
-    bench: ComparisonContext,
+    context: ComparisonContext,
     a: str | int,
     b: str | int,
     log: Log | None = None,
     simulated: bool = False,
 ) -> Comparison:
-    pair = Contender.named(a, bench.registry), Contender.named(b, bench.registry)
-    arms = bench.arms(pair[0].timing, pair[1].timing)
+    """Compare `b` with `a`, preferring a randomised result to a model-based estimate."""
+    pair = ResolvedStrategy.named(a, context.registry), ResolvedStrategy.named(b, context.registry)
+    randomised = context.experiment_between(pair[0].key, pair[1].key)
     names = pair[0].name, pair[1].name
     # No log can show what a provider's own schedule would have done.
-    arms_only = arms is not None and any(one.timing == "provider" for one in pair)
-    result, period = (_nothing(pair), None) if arms_only else _estimated(bench, pair, log)
-    if arms:
-        result = measured(arms, names, result)
+    experiment_only = randomised is not None and any(side.key == "provider" for side in pair)
+    result, data = (
+        (_no_data(pair), None) if experiment_only else _estimate_from_log(context, pair, log)
+    )
+    if randomised:
+        result = from_experiment(randomised, names, result)
     elif result.verdict == "inconclusive" and names[0] != names[1]:
-        result.experiment = _to_settle(result, pair, period)
+        result.experiment = _suggest_experiment(result, pair, data)
     result.notes += [
-        f"This comparison used policy {bench.policy.version}, and {one.name} was trained under"
-        f" policy {one.summary.policy_version}; --policy names another."
-        for one in pair
-        if one.summary and one.summary.policy_version != bench.policy.version
+        f"This comparison used policy {context.policy.version}, and {side.name} was trained under"
+        f" policy {side.summary.policy_version}; --policy names another."
+        for side in pair
+        if side.summary and side.summary.policy_version != context.policy.version
     ]
-    bench.progress("Writing the report")
-    _publish(bench, result, _page(result, pair, period, bench.policy, simulated), pair)
+    context.progress("Writing the report")
+    _publish(context, result, _render_report(result, pair, data, context.policy, simulated), pair)
     return result
 
 
-def _estimated(
-    bench: ComparisonContext, pair: Pair, log: Log | None
-) -> tuple[Comparison, Period | None]:
-    a, b = (one.candidate for one in pair)
+def _estimate_from_log(
+    context: ComparisonContext, pair: StrategyPair, log: Log | None
+) -> tuple[Comparison, EvaluationSet | None]:
+    a, b = (side.candidate for side in pair)
     found = (
-        (unseen(log, pair, bench.policy), "the log")
+        (evaluation_set_from(log, pair, context.policy), "the log")
         if log
-        else fullest_period(pair, bench.policy, bench.registry, bench.ledger)
+        else largest_evaluation_set(pair, context.policy, context.registry, context.read_ledger)
     )
     if found is None:
-        return _nothing(pair), None
-    result = estimate(found[0], a, b, bench.progress)
+        return _no_data(pair), None
+    result = estimate(found[0], a, b, context.progress)
     result.source = found[1]
     return result, found[0]
 
 
-def _nothing(pair: Pair) -> Comparison:
-    a, b = (Side(name=one.name) for one in pair)
+def _no_data(pair: StrategyPair) -> Comparison:
+    a, b = (Side(name=side.name) for side in pair)
     return Comparison(verdict="inconclusive", reason=_NO_PAYMENTS, evidence="model_based", a=a, b=b)
 
 
-def _to_settle(result: Comparison, pair: Pair, period: Period | None) -> Sizing:
-    weekly, values = period.traffic() if period else (0.0, np.zeros(0))
-    # A few days' payments say less of the volume than a version's whole log does.
-    known = [one.summary.data.failures_a_week for one in pair if one.summary]
-    if known and result.payments < LEAST_PAYMENTS:
+def _suggest_experiment(
+    result: Comparison, pair: StrategyPair, data: EvaluationSet | None
+) -> ExperimentSize:
+    weekly, values = data.traffic() if data else (0.0, np.zeros(0))
+    # A version's whole training log measures the volume better than a few days of payments do.
+    known = [side.summary.data.failures_per_week for side in pair if side.summary]
+    if known and result.payments < MIN_PAYMENTS:
         weekly = known[-1]
-    hoped = abs(result.difference.net_value.value) if result.difference else 0
-    return size_for(pair[0].timing, pair[1].timing, max(hoped, LIFT_WORTH_FINDING), weekly, values)
+    estimated_lift = abs(result.difference.net_value.value) if result.difference else 0
+    return size_experiment(
+        pair[0].key, pair[1].key, max(estimated_lift, MIN_DETECTABLE_LIFT), weekly, values
+    )
 
 
-def _page(
+def _render_report(
     result: Comparison,
-    pair: Pair,
-    period: Period | None,
+    pair: StrategyPair,
+    data: EvaluationSet | None,
     policy: Policy,
     simulated: bool,
 ) -> str:
-    versions = {one.name: one.summary for one in pair if one.summary}
+    versions = {side.name: side.summary for side in pair if side.summary}
     latest = [*versions][-1] if versions else None
-    usable = period if period and len(period.failures) else None
+    usable = data if data and len(data.failures) else None
     return render(
         "comparison/comparison.html",
         result=result,
@@ -122,10 +138,10 @@ def _page(
     )
 
 
-def _publish(bench: ComparisonContext, result: Comparison, page: str, pair: Pair) -> None:
-    a, b = (one.timing for one in pair)
-    with recording(bench.registry, f"compare {a} {b}", {"verdict": result.verdict}) as run:
-        folder = bench.registry.home / "reports"
+def _publish(context: ComparisonContext, result: Comparison, page: str, pair: StrategyPair) -> None:
+    a, b = (side.key for side in pair)
+    with start_run(context.registry, f"compare {a} {b}", {"verdict": result.verdict}) as run:
+        folder = context.registry.home / "reports"
         folder.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         folder.mkdir(exist_ok=True)
         report = folder / f"compare-{a}-{b}-{datetime.now(UTC):%Y%m%d}-{run.run_id[:6]}.html"
@@ -136,6 +152,15 @@ def _publish(bench: ComparisonContext, result: Comparison, page: str, pair: Pair
             Path(files, "comparison.json").write_bytes(msgspec.json.encode(result))
             run.log_files(Path(files))
         figures = msgspec.to_builtins(result.difference) or {}
-        metrics = {f"{name}_{end}": x for name, own in figures.items() for end, x in own.items()}
-        params = {"a": a, "b": b, "evidence": result.evidence, "policy_digest": bench.policy.digest}
+        metrics = {
+            f"{name}_{end}": value
+            for name, interval in figures.items()
+            for end, value in interval.items()
+        }
+        params = {
+            "a": a,
+            "b": b,
+            "evidence": result.evidence,
+            "policy_digest": context.policy.digest,
+        }
         run.log(params, metrics | {"payments": result.payments})

@@ -1,4 +1,4 @@
-"""From a log to a registered version."""
+"""Trains a model on a log, and registers it as a new version."""
 
 import hashlib
 import tempfile
@@ -30,10 +30,10 @@ from recoup.training.registry import Registry
 from recoup.training.registry.runs import (
     SUMMARY_FILE,
     DataSummary,
-    Run,
-    Summary,
-    recording,
+    TrackedRun,
+    TrainingSummary,
     save_model,
+    start_run,
 )
 
 MAX_RESERVE = 0.5
@@ -41,9 +41,10 @@ MAX_RESERVE = 0.5
 
 @dataclass(frozen=True)
 class TrainOptions:
-    """The latest share `reserve` of the failed payments is held back, or all from `until` on.
+    """How to split the log and fit the model.
 
-    `trainer` grows the trees elsewhere, as `FitOptions` describes.
+    The holdout is the latest share `reserve` of the failed payments, or all those from `until` on.
+    `trainer` fits the trees elsewhere, such as on Dask; see `FitOptions`.
     """
 
     reserve: float = 0.1
@@ -54,17 +55,22 @@ class TrainOptions:
 
     def __post_init__(self) -> None:
         if not 0 <= self.reserve <= MAX_RESERVE:
-            raise InvalidInputError(f"the reserved share lies between 0 and {MAX_RESERVE}")
+            raise InvalidInputError(
+                f"the holdout share (--reserve) must be between 0 and {MAX_RESERVE}"
+            )
         if self.until and self.until.tzinfo is None:
             raise InvalidInputError("`until` needs a UTC offset")
         if self.tune_seconds is not None and not 0 < self.tune_seconds <= 86_400:
-            raise InvalidInputError("the time for tuning lies between 0 seconds and a day")
+            raise InvalidInputError("the tuning time must be between 0 seconds and a day")
         if not 0 <= self.seed < 2**31:
-            raise InvalidInputError(f"the seed lies between 0 and {2**31 - 1}")
+            raise InvalidInputError(f"the seed must be between 0 and {2**31 - 1}")
 
 
 class Trained(Struct, kw_only=True):
-    """A newly registered version. It serves nothing until it is promoted."""
+    """A newly registered version, which serves nothing until it is promoted.
+
+    `reserved_payments` is the size of its holdout.
+    """
 
     version: str
     run_id: str
@@ -85,30 +91,31 @@ def train(
     options: TrainOptions,
     progress: Callable[[str], None] = lambda message: None,
 ) -> Trained:
+    """Check the log, set the holdout aside, fit a model, and record it all in an MLflow run."""
     progress(f"Checking {len(log.attempts):,} attempts")
     for warning in check_log(log):
         progress(str(warning))
     history = history_of(log, policy)
     failures = first_failures(history)
-    until = _cut(history, failures, options)
-    later = history.facts["at"][failures] >= (until or FOREVER)
+    until = _holdout_start(history, failures, options)
+    in_holdout = history.facts["at"][failures] >= (until or FOREVER)
     # The run starts first, so that a fit is not wasted on a server that is down.
-    with recording(registry, "train") as run, tempfile.TemporaryDirectory() as scratch:
-        wanted = FitOptions(
+    with start_run(registry, "train") as run, tempfile.TemporaryDirectory() as scratch:
+        fit_options = FitOptions(
             until=until,
             seed=options.seed,
             tune_seconds=options.tune_seconds,
             trainer=options.trainer,
         )
-        fitted = fit_model(history, policy, wanted, progress)
+        fitted = fit_model(history, policy, fit_options, progress)
         progress("Recording the run in MLflow")
-        data = _describe(log, history, failures, failures[~later])
-        summary = _summarise(fitted, data, int(later.sum()), policy)
+        data = _describe(log, history, failures, failures[~in_holdout])
+        summary = _summarise(fitted, data, int(in_holdout.sum()), policy)
         files = Path(scratch) / "files"
         save_model(fitted.model, policy, files, Path(scratch))
-        _write_record(summary, policy, files)
+        _write_artifacts(summary, policy, files)
         if summary.reserved_payments:
-            holdout.save_holdout(log, history, failures[later], files)
+            holdout.save_holdout(log, history, failures[in_holdout], files)
         run.log_files(files)
         version = _register(run, fitted, summary, policy, options)
     return Trained(
@@ -125,18 +132,20 @@ def train(
     )
 
 
-def _cut(history: History, failures: Array, options: TrainOptions) -> int | None:
+def _holdout_start(history: History, failures: Array, options: TrainOptions) -> int | None:
     if not len(failures):
         raise InvalidInputError("no payment in the log failed, so there is nothing to learn from")
     if options.until is None:
         return holdout.holdout_start(history, failures, options.reserve)
     first = to_datetime(history.facts["at"][failures[0]])
     if options.until <= first:
-        raise InvalidInputError(f"`until` leaves nothing: the first failure is on {first:%Y-%m-%d}")
+        raise InvalidInputError(
+            f"`until` leaves nothing to train on: the first failure is on {first:%Y-%m-%d}"
+        )
     return to_micros(options.until)
 
 
-def _describe(log: Log, history: History, failures: Array, learned_from: Array) -> DataSummary:
+def _describe(log: Log, history: History, failures: Array, training_failures: Array) -> DataSummary:
     times = log.attempts["attempted_at"]
     return DataSummary(
         digest=digest_of(log),
@@ -145,15 +154,17 @@ def _describe(log: Log, history: History, failures: Array, learned_from: Array) 
         failed_payments=len(failures),
         first_attempt_at=times.min().to_pydatetime(),
         last_attempt_at=times.max().to_pydatetime(),
-        mix=mix_of(cohorts_of(history, learned_from)),
+        mix=mix_of(cohorts_of(history, training_failures)),
     )
 
 
-def _summarise(fitted: Fitted, data: DataSummary, reserved: int, policy: Policy) -> Summary:
-    return Summary(
+def _summarise(
+    fitted: Fitted, data: DataSummary, holdout_payments: int, policy: Policy
+) -> TrainingSummary:
+    return TrainingSummary(
         data=data,
         trained_until=to_datetime(fitted.trained_until),
-        reserved_payments=reserved,
+        reserved_payments=holdout_payments,
         params={name: float(value) for name, value in fitted.params.items()},
         metrics={name: float(value) for name, value in fitted.metrics.items()},
         calibration=fitted.calibration,
@@ -164,9 +175,9 @@ def _summarise(fitted: Fitted, data: DataSummary, reserved: int, policy: Policy)
     )
 
 
-def _write_record(summary: Summary, policy: Policy, files: Path) -> None:
+def _write_artifacts(summary: TrainingSummary, policy: Policy, files: Path) -> None:
     (files / SUMMARY_FILE).write_bytes(msgspec.json.format(msgspec.json.encode(summary)))
-    # With the defaults filled in, which a later release may change.
+    # This copy has the defaults filled in, because a later release may change them.
     (files / "policy.json").write_bytes(msgspec.json.format(msgspec.json.encode(policy.document)))
     ranked = sorted(summary.importance.items(), key=lambda item: -item[1])
     plots: dict[str, tuple[str, list[object]]] = {
@@ -176,12 +187,12 @@ def _write_record(summary: Summary, policy: Policy, files: Path) -> None:
     (files / "plots").mkdir()
     for name, (chart, arguments) in plots.items():
         if arguments[0]:
-            drawn = render("plot.svg", chart=chart, arguments=arguments)
-            (files / "plots" / f"{name}.svg").write_text(drawn, "utf-8")
+            svg = render("plot.svg", chart=chart, arguments=arguments)
+            (files / "plots" / f"{name}.svg").write_text(svg, "utf-8")
 
 
 def _register(
-    run: Run, fitted: Fitted, summary: Summary, policy: Policy, options: TrainOptions
+    run: TrackedRun, fitted: Fitted, summary: TrainingSummary, policy: Policy, options: TrainOptions
 ) -> str:
     tags = {
         "trained_until": summary.trained_until.isoformat(),
@@ -196,14 +207,14 @@ def _register(
     }
     run.log({**fitted.params, **tags, "seed": options.seed}, fitted.metrics | counts)
     for number, trial in enumerate(fitted.trials, start=1):
-        with recording(run.registry, f"trial {number}", parent=run) as nested:
+        with start_run(run.registry, f"trial {number}", parent=run) as nested:
             nested.log(trial.params, trial.metrics)
     return run.register(tags, "\n\n".join(summary.notes))
 
 
 def digest_of(log: Log) -> str:
-    """The same for the same attempts and events, in any file format and any order."""
-    # Identities only name an attempt, and are the slowest to hash.
+    """Hash the attempts and events, independently of their file format and order."""
+    # These columns only identify an attempt, and are the slowest to hash.
     frame = log.attempts.drop(columns=list(IDENTITIES)).dropna(axis="columns", how="all")
     rows = pd.util.hash_pandas_object(frame, index=False).to_numpy()
     digest = hashlib.sha256(np.sort(rows).tobytes())

@@ -1,1 +1,1 @@
-"""Fitting, registering and comparing timing models."""
+"""Fitting timing models, and registering them in MLflow."""

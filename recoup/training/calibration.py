@@ -1,4 +1,4 @@
-"""Whether predicted chances come true as often as they say."""
+"""Calibration: predicted probabilities against observed success rates."""
 
 from typing import NamedTuple
 
@@ -6,20 +6,22 @@ import numpy as np
 
 from recoup.numeric.arrays import Array
 
-_MOST_BINS, _LEAST_IN_BIN = 10, 50
+_MAX_BINS, _MIN_BIN_SIZE = 10, 50
 
 
 class Bin(NamedTuple):
+    """A group of retries, with its mean predicted probability and its observed success rate."""
+
     predicted: float
     observed: float
     retries: int
 
 
 def calibration(probabilities: Array, succeeded: Array) -> list[Bin]:
-    """Bins of equal size, in rising order. NaN chances are left out."""
+    """Group retries into bins of equal size by rising probability, leaving out NaN."""
     order = np.argsort(probabilities)[: np.isfinite(probabilities).sum()]
     return [
         Bin(round(float(probabilities[p].mean()), 4), round(float(succeeded[p].mean()), 4), len(p))
-        for p in np.array_split(order, np.clip(len(order) // _LEAST_IN_BIN, 1, _MOST_BINS))
+        for p in np.array_split(order, np.clip(len(order) // _MIN_BIN_SIZE, 1, _MAX_BINS))
         if len(p)
     ]

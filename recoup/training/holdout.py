@@ -1,4 +1,4 @@
-"""The latest payments, held back from training and kept with the run for comparisons."""
+"""The holdout: the latest failed payments, left out of training and stored for comparisons."""
 
 import tempfile
 from pathlib import Path
@@ -13,14 +13,14 @@ from recoup.numeric.arrays import Array
 from recoup.policy_gate.history import NONE, History
 from recoup.training.registry import Registry
 
-# The name carries the format's version.
+# The number in the name is the version of the stored format.
 FOLDER = "reserved-1"
-# More would hardly narrow a comparison's intervals, and would only age the model.
+# A larger holdout would hardly narrow a comparison's intervals, and would make the model staler.
 MAX_PAYMENTS = 30_000
 
-_NUMBERED = ("payment_id", "payment_method_id", "customer_id", "fingerprint")
-_LEFT_OUT = ("provider_reference", "decision_id", "merchant_account")
-_NEWS = (
+_ANONYMISED_COLUMNS = ("payment_id", "payment_method_id", "customer_id", "fingerprint")
+_DROPPED_COLUMNS = ("provider_reference", "decision_id", "merchant_account")
+_KEPT_EVENTS = (
     "payment_method_updated",
     "payment_paid",
     "payment_closed",
@@ -32,17 +32,17 @@ _NEWS = (
 
 
 def holdout_start(history: History, failures: Array, share: float) -> int | None:
-    """When the latest `share` of the failed payments begin."""
+    """Return the time at which the latest `share` of the failed payments begins, if any."""
     count = min(int(len(failures) * share), MAX_PAYMENTS)
     return int(history.facts["at"][failures[-count]]) if count else None
 
 
-def save_holdout(log: Log, history: History, reserved: Array, files: Path) -> None:
-    """Write those payments' customers' attempts and events, with a number in place of each id."""
+def save_holdout(log: Log, history: History, failures: Array, files: Path) -> None:
+    """Write the attempts and events of these failures' customers, replacing ids by numbers."""
     facts = history.facts
-    theirs = np.isin(facts["customer"], facts["customer"][reserved[-MAX_PAYMENTS:]])
-    frame = log.attempts.take(facts["source"][theirs]).drop(columns=list(_LEFT_OUT))
-    numbers = {name: pd.factorize(frame[name]) for name in _NUMBERED}
+    same_customers = np.isin(facts["customer"], facts["customer"][failures[-MAX_PAYMENTS:]])
+    frame = log.attempts.take(facts["source"][same_customers]).drop(columns=list(_DROPPED_COLUMNS))
+    numbers = {name: pd.factorize(frame[name]) for name in _ANONYMISED_COLUMNS}
     frame = frame.assign(
         attempt_id=np.arange(len(frame)), **{name: codes for name, (codes, _) in numbers.items()}
     )
@@ -50,24 +50,35 @@ def save_holdout(log: Log, history: History, reserved: Array, files: Path) -> No
         {name: f"n{number}" for number, name in enumerate(numbers[column][1].tolist())}
         for column in ("payment_id", "payment_method_id")
     )
-    news = [e for e in log.events if e.payment_id in payments or e.payment_method_id in tokens]
-    events = [_numbered(e, k, payments, tokens) for k, e in enumerate(news) if e.type in _NEWS]
+    related = [
+        event
+        for event in log.events
+        if event.payment_id in payments or event.payment_method_id in tokens
+    ]
+    events = [
+        _anonymised(event, number, payments, tokens)
+        for number, event in enumerate(related)
+        if event.type in _KEPT_EVENTS
+    ]
     (files / FOLDER).mkdir()
     frame.to_parquet(files / FOLDER / "attempts.parquet", index=False, compression="zstd")
     (files / FOLDER / "events.jsonl").write_bytes(msgspec.json.Encoder().encode_lines(events))
 
 
 def load_holdout(registry: Registry, run_id: str) -> Log:
+    """Download a training run's holdout as a log."""
     with tempfile.TemporaryDirectory() as scratch:
         folder = registry.download(run_id, FOLDER, Path(scratch))
         frame = pd.read_parquet(folder / "attempts.parquet")
         events = msgspec.json.Decoder(Event).decode_lines((folder / "events.jsonl").read_bytes())
-    for name in ("attempt_id", *_NUMBERED):
+    for name in ("attempt_id", *_ANONYMISED_COLUMNS):
         frame[name] = ("n" + frame[name].astype(str)).where(frame[name] != NONE)
     return Log(frame.reindex(columns=list(COLUMN_TYPES)).astype(COLUMN_TYPES), events)
 
 
-def _numbered(event: Event, number: int, payments: dict[str, str], tokens: dict[str, str]) -> Event:
+def _anonymised(
+    event: Event, number: int, payments: dict[str, str], tokens: dict[str, str]
+) -> Event:
     def token(name: str | None) -> str | None:
         return name and tokens.setdefault(name, f"n{len(tokens)}")
 

@@ -14,10 +14,10 @@ def trials():
     return [pool.trial(PAYMENTS, LIFT, seed) for seed in range(40)]
 
 
-def test_the_interval_covers_the_true_lift_nine_times_in_ten(trials):
+def test_the_interval_has_at_least_90_percent_coverage(trials):
     assert np.mean([trial.covers for trial in trials]) >= 0.9
 
 
-def test_a_true_lift_is_found_four_times_in_five(trials):
+def test_the_experiment_has_80_percent_power(trials):
     assert trials[0].truth == pytest.approx(LIFT, abs=0.1)
-    assert np.mean([trial.found for trial in trials]) >= 0.8
+    assert np.mean([trial.detected for trial in trials]) >= 0.8

@@ -7,7 +7,7 @@ import pytest
 from recoup.api.models import Models
 from recoup.domain.log import Log
 from recoup.evaluation.comparison import estimate
-from recoup.evaluation.experiments.lifecycle import Design, audit_stamp, start
+from recoup.evaluation.experiments.lifecycle import ExperimentDesign, audit_stamp, start
 from recoup.evaluation.experiments.results import (
     ArmResult,
     CohortLift,
@@ -32,24 +32,24 @@ from tests.support.trained import (
 
 
 @pytest.fixture(scope="module", autouse=True)
-def fewer_played():
+def fewer_rollouts():
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(estimate, "MOST_PLAYED", 500)
+        patch.setattr(estimate, "MAX_ROLLOUTS", 500)
         yield
 
 
 @pytest.fixture(scope="module")
-def compared(tmp_path_factory, fewer_played):
+def compared(tmp_path_factory, fewer_rollouts):
     home = tmp_path_factory.mktemp("compared") / "home"
     copy_trained_home(home)
     changed = policy(SCHEDULE + "retry_cost = 0.3 # <b>dearer</b>")
     return home, Models(settings_of(home), changed).compare("fixed", "latest")
 
 
-def test_with_no_log_the_reserved_payments_are_used_and_the_report_is_in_mlflow(compared, tmp_path):
+def test_with_no_log_the_holdout_is_used_and_the_report_is_in_mlflow(compared, tmp_path):
     home, result = compared
     registry = registry_of(home)
-    assert (result.evidence, result.source) == ("model_based", "the payments reserved by version 1")
+    assert (result.evidence, result.source) == ("model_based", "the holdout of version 1")
     assert result.first_failure_at > registry.resolve(1).trained_until
     assert result.difference.net_value.value > 0
     logged = registry.download(result.run_id, "comparison.html", tmp_path)
@@ -57,11 +57,13 @@ def test_with_no_log_the_reserved_payments_are_used_and_the_report_is_in_mlflow(
     assert run_data(registry, result.run_id).tags["verdict"] == result.verdict
 
 
-def test_the_whole_log_gives_the_same_payments_as_those_reserved(compared):
-    home, reserved = compared
+def test_the_whole_log_gives_the_same_payments_as_the_holdout(compared):
+    home, on_holdout = compared
     whole = Models(settings_of(home), policy(SCHEDULE)).compare("fixed", 1, explored_log())
-    assert whole.payments == reserved.payments
-    assert whole.b.figures.recovery.value == pytest.approx(reserved.b.figures.recovery.value, abs=2)
+    assert whole.payments == on_holdout.payments
+    assert whole.b.figures.recovery.value == pytest.approx(
+        on_holdout.b.figures.recovery.value, abs=2
+    )
 
 
 def test_the_report_stands_alone_and_keeps_hostile_text_as_text(compared):
@@ -89,8 +91,8 @@ def test_a_log_that_the_model_has_seen_is_inconclusive_and_names_the_experiment(
 
 def test_the_command_prints_one_object_and_names_what_is_missing(home):
     copy_trained_home(home)
-    told = json.loads(run("compare", "rules", "fixed", "--json").stdout)
-    assert told["verdict"] == "inconclusive" and "--log" in told["reason"]
+    printed = json.loads(run("compare", "rules", "fixed", "--json").stdout)
+    assert printed["verdict"] == "inconclusive" and "--log" in printed["reason"]
     assert (
         "recoup experiment start fixed --control rules" in run("compare", "rules", "fixed").stdout
     )
@@ -98,9 +100,11 @@ def test_the_command_prints_one_object_and_names_what_is_missing(home):
     assert "experiment" in run("compare", "provider", 1, status=1).stderr
 
 
-def test_randomised_arms_outrank_the_estimate(home):
+def test_a_randomised_result_replaces_the_estimate(home):
     registry, rules = copy_trained_home(home), policy(SCHEDULE)
-    experiment = start(registry, rules, Design({"1": 0.5}, control="fixed"), audit_stamp())
+    experiment = start(
+        registry, rules, ExperimentDesign({"1": 0.5}, control="fixed"), audit_stamp()
+    )
     arms = [
         ArmResult(arm=arm, customers=5000, payments=6000, net=net, recovery=net + 2, retries=2.0)
         for arm, net in zip(experiment.arms, (70.0, 66.0), strict=True)

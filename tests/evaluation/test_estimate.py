@@ -9,40 +9,40 @@ from recoup.domain.log import Log, frame_of
 from recoup.domain.times import DAY, HOUR, NEVER, to_micros
 from recoup.evaluation.comparison import bootstrap
 from recoup.evaluation.comparison import estimate as estimating
-from recoup.evaluation.comparison.estimate import Candidate, Period, estimate
-from recoup.evaluation.comparison.features import Describer
-from recoup.evaluation.comparison.rollout import openings, schedules
+from recoup.evaluation.comparison.estimate import Candidate, EvaluationSet, estimate
+from recoup.evaluation.comparison.features import FeatureBuilder
+from recoup.evaluation.comparison.rollout import roll_out, snapshots_at_failure
 from recoup.evaluation.comparison.trajectories import trajectories_of
 from recoup.policy_gate.log_history import history_of
 from recoup.scheduling.deployment import Strategy
 from tests.support.records import at, attempt, event, policy, updated
 
 FIXED, RULES = (Candidate(name, Strategy(name, explores=False)) for name in ("fixed", "rules"))
-DESCRIBERS = {}
+BUILDERS = {}
 FOUR = "[schedule]\nmax_retries = 4\nwindow_days = 28\n"
 
 
 @pytest.fixture(autouse=True)
 def quicker(monkeypatch):
-    monkeypatch.setattr(estimating, "MOST_PLAYED", 400)
-    monkeypatch.setattr(estimating, "Describer", described_once)
+    monkeypatch.setattr(estimating, "MAX_ROLLOUTS", 400)
+    monkeypatch.setattr(estimating, "FeatureBuilder", cached_builder)
 
 
-def described_once(history, failures, rules):
+def cached_builder(history, failures, rules):
     """Fitting the reference is the slow part, and several tests share a log."""
     key = history.facts["at"][failures].tobytes()
-    if key not in DESCRIBERS:
-        DESCRIBERS[key] = Describer(history, failures, rules)
-    return DESCRIBERS[key]
+    if key not in BUILDERS:
+        BUILDERS[key] = FeatureBuilder(history, failures, rules)
+    return BUILDERS[key]
 
 
-def period_of(log, text=FOUR, since=NEVER):
+def evaluation_set(log, text=FOUR, since=NEVER):
     rules = policy(text)
-    return Period.after(since, log.attempts, log.events, history_of(log, rules), rules)
+    return EvaluationSet.after(since, log.attempts, log.events, history_of(log, rules), rules)
 
 
 def small(*attempts, events=(), text=FOUR):
-    return period_of(Log(frame_of(attempts), list(events)), text)
+    return evaluation_set(Log(frame_of(attempts), list(events)), text)
 
 
 @cache
@@ -53,61 +53,61 @@ def merchant(explored):
 def test_a_true_lift_is_found():
     trial = next(trials("default", (4, 28), explored=1, customers=14_000, seed=7))
     assert trial.truth > 2
-    assert trial.found.verdict == "better"
+    assert trial.comparison.verdict == "better"
 
 
 def test_no_lift_is_found_where_timing_means_nothing():
     trial = next(trials("flat", (4, 28), explored=1, customers=3000, seed=7))
     assert abs(trial.truth) < 1
-    assert trial.found.difference and not trial.wrong
+    assert trial.comparison.difference and not trial.wrong
 
 
 def test_retries_bunched_into_one_day_are_worse_and_swapping_sides_mirrors_the_result():
-    period = period_of(merchant(1), FOUR + "fixed_days = [0.5, 1]")
-    worse, better = estimate(period, RULES, FIXED), estimate(period, FIXED, RULES)
+    data = evaluation_set(merchant(1), FOUR + "fixed_days = [0.5, 1]")
+    worse, better = estimate(data, RULES, FIXED), estimate(data, FIXED, RULES)
     assert (worse.verdict, better.verdict) == ("worse", "better")
     assert worse.difference.net_value.high == -better.difference.net_value.low
     assert "funds" in [cohort.name for cohort in worse.worse_cohorts]
 
 
 def test_a_log_from_one_schedule_gives_that_schedules_own_recovery():
-    period = period_of(merchant(0))
-    own = estimate(period, FIXED, FIXED).a
-    finished = period.failures[: -len(period.failures) // 8]
-    observed = 100 * trajectories_of(period.history, finished, 28).recovered.mean()
+    data = evaluation_set(merchant(0))
+    own = estimate(data, FIXED, FIXED).a
+    finished = data.failures[: -len(data.failures) // 8]
+    observed = 100 * trajectories_of(data.history, finished, 28).recovered.mean()
     assert own.support > 0.9
     assert own.figures.recovery.value == pytest.approx(observed, abs=4)
 
 
-def test_a_log_from_one_schedule_cannot_speak_for_another():
-    result = estimate(period_of(merchant(0), FOUR + "fixed_days = [0.5, 1]"), RULES, FIXED)
+def test_a_log_from_one_schedule_has_no_overlap_with_another():
+    result = estimate(evaluation_set(merchant(0), FOUR + "fixed_days = [0.5, 1]"), RULES, FIXED)
     assert result.verdict == "inconclusive" and "extrapolated" in result.reason
     assert result.b.support < 0.3
     assert {cohort.verdict for cohort in result.cohorts} == {"inconclusive"}
 
 
-def test_no_payment_is_valued_by_a_model_that_saw_its_customer(monkeypatch):
-    fits, fit, draw, drawn = [], bootstrap.fit_evaluator, bootstrap.draw, {}
+def test_no_payment_is_scored_by_a_model_that_saw_its_customer(monkeypatch):
+    fits, fit, run_bootstrap, recorded = [], bootstrap.fit_evaluator, bootstrap.run_bootstrap, {}
 
-    def watched_draw(trajectories, logged, customers, rows, *rest):
-        drawn.update(
+    def recorded_bootstrap(trajectories, logged, customers, rows, *rest):
+        recorded.update(
             customers=customers,
             rows=rows,
-            result=draw(trajectories, logged, customers, rows, *rest),
+            result=run_bootstrap(trajectories, logged, customers, rows, *rest),
         )
-        return drawn["result"]
+        return recorded["result"]
 
-    monkeypatch.setattr(bootstrap, "DRAWS", 3)
+    monkeypatch.setattr(bootstrap, "REPLICATES", 3)
     monkeypatch.setattr(bootstrap, "fit_evaluator", lambda *a: fits.append(a[2]) or fit(*a))
-    monkeypatch.setattr(estimating, "draw", watched_draw)
-    result = estimate(period_of(merchant(1)), FIXED, FIXED)
+    monkeypatch.setattr(estimating, "run_bootstrap", recorded_bootstrap)
+    result = estimate(evaluation_set(merchant(1)), FIXED, FIXED)
     assert (result.verdict, result.difference.net_value.high) == ("inconclusive", 0)
-    for weights, recovered in zip(fits, drawn["result"][0][0].recovered, strict=True):
-        valued = drawn["customers"][drawn["rows"][~np.isnan(recovered)]]
-        assert len(valued) and set(valued).isdisjoint(drawn["customers"][weights > 0])
+    for weights, recovered in zip(fits, recorded["result"][0][0].recovered, strict=True):
+        scored = recorded["customers"][recorded["rows"][~np.isnan(recovered)]]
+        assert len(scored) and set(scored).isdisjoint(recorded["customers"][weights > 0])
 
 
-def test_only_soft_failures_after_the_cut_in_a_currency_with_a_rate_are_compared():
+def test_only_soft_failures_after_training_in_a_currency_with_a_rate_are_compared():
     log = Log(
         frame_of(
             [
@@ -120,44 +120,44 @@ def test_only_soft_failures_after_the_cut_in_a_currency_with_a_rate_are_compared
             ]
         )
     )
-    period = period_of(log, since=to_micros(at(24)))
-    assert period.history.facts["at"][period.failures].tolist() == [to_micros(at(28))]
-    result = estimate(period, FIXED, RULES)
+    data = evaluation_set(log, since=to_micros(at(24)))
+    assert data.history.facts["at"][data.failures].tolist() == [to_micros(at(28))]
+    result = estimate(data, FIXED, RULES)
     assert result.verdict == "inconclusive" and "200 are needed" in result.reason
     assert "XOF" in result.notes[0]
 
 
-def test_a_recovery_by_update_or_by_the_customer_is_not_put_down_to_timing():
-    def story(name, hours, code="51", **fields):
+def test_a_recovery_by_update_or_by_the_customer_is_not_attributed_to_timing():
+    def attempt_on(name, hours, code="51", **fields):
         return attempt(hours, code, payment_id=name, payment_method_id=name, **fields)
 
-    period = small(
+    data = small(
         *(
-            story(name, hours)
+            attempt_on(name, hours)
             for hours, name in enumerate(("timed", "updated", "own", "lost", "left"))
         ),
-        story("timed", 24),
-        story("timed", 48, status="succeeded"),
-        story("updated", 49, status="succeeded"),
-        story("own", 26, status="succeeded", initiator="customer"),
-        story("lost", 27, "43"),
-        story("lost", 60),
+        attempt_on("timed", 24),
+        attempt_on("timed", 48, status="succeeded"),
+        attempt_on("updated", 49, status="succeeded"),
+        attempt_on("own", 26, status="succeeded", initiator="customer"),
+        attempt_on("lost", 27, "43"),
+        attempt_on("lost", 60),
         events=[
             updated(30, payment_method_id="updated"),
             event(52, "payment_closed", payment_id="left"),
         ],
     )
-    found = trajectories_of(period.history, period.failures, 28)
+    found = trajectories_of(data.history, data.failures, 28)
     assert found.timed.sum(axis=1).tolist() == [2, 0, 0, 1, 0]
     assert found.succeeded.any(axis=1).tolist() == [True, False, False, False, False]
     assert found.paid.tolist() == [False, True, True, False, False]
-    assert found.final.any(axis=1).tolist() == [False, False, False, True, False]
+    assert found.terminal.any(axis=1).tolist() == [False, False, False, True, False]
     assert found.closed.tolist() == [False, False, False, False, True]
     assert found.open_days.tolist() == [2, 2, 1, 1, 2]
 
 
-def test_imagined_retries_meet_the_gate_and_see_nothing_later():
-    period = small(
+def test_rollouts_pass_the_gate_and_see_nothing_later():
+    data = small(
         attempt(0, network="mastercard", advice_code="27"),
         attempt(30, status="succeeded"),
         attempt(
@@ -171,9 +171,11 @@ def test_imagined_retries_meet_the_gate_and_see_nothing_later():
         ),
         text=FOUR + "fixed_days = [1, 2, 3, 4]",
     )
-    opened = openings(period.frame, period.events, period.history, period.failures, period.policy)
-    assert [one.status for one in opened[0].gate_input.attempts] == ["failed"]
-    card, debit = schedules(opened, FIXED.strategy, period.policy) - to_micros(at(0))
+    snapshots = snapshots_at_failure(
+        data.frame, data.events, data.history, data.failures, data.policy
+    )
+    assert [one.status for one in snapshots[0].gate_input.attempts] == ["failed"]
+    card, debit = roll_out(snapshots, FIXED.strategy, data.policy) - to_micros(at(0))
     # Advice 27 asks for four days each time. A debit has two retries, a day after each return.
     assert (card // DAY).tolist() == [4, 8, 12, 16]
     assert (debit[debit > 0] // HOUR).tolist() == [73, 145]

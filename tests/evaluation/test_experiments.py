@@ -1,4 +1,4 @@
-"""Experiments and rollback through the real registry, desk and ledger."""
+"""Experiments and rollback through the real registry, decision service and ledger."""
 
 import heapq
 import json
@@ -25,7 +25,7 @@ ROUTE = route_pair("outage", "failover", "stripe", "adyen")
 
 
 class Shop(Billing):
-    """A desk that follows the registry, on the clock that its experiments go by."""
+    """A decision service that follows the registry, and shares a clock with its experiments."""
 
     def __init__(self, home, url=None, text=SCHEDULE):
         settings = settings_of(home)
@@ -61,7 +61,7 @@ class Shop(Billing):
                 heapq.heappush(agenda, (hours_of(made.retry_at) + 1e-6, number, made))
 
     def served(self):
-        """The timing of a few new failures, once the registry has been looked at."""
+        """Refresh from the registry, and return the strategies that a few new failures get."""
         self.follow_registry()
         first = 10_000 + 100 * int(self.hours)
         self.hours += 1
@@ -130,17 +130,17 @@ def test_a_treatment_under_control_is_taken_off_traffic(shop):
 
 
 @pytest.mark.parametrize("running", [False, True])
-def test_a_duplicate_charge_holds_traffic_at_control_until_a_person_lifts_it(shop, running):
+def test_a_duplicate_charge_pins_traffic_to_control_until_a_person_stops_the_pin(shop, running):
     if running:
         shop.experiments.start({"rules": 0.9}, control="fixed")
     assert "rules" in shop.served()
     shop.tell(*(failure(10_000, hours, status="succeeded") for hours in (0.9, 1.01)))
     assert shop.check() == shop.check() == ["idempotency_failure"]
     assert shop.served() == {"fixed"}
-    (hold,) = shop.experiments.report().holds
-    with pytest.raises(InvalidInputError, match=f"recoup experiment stop {hold.name}"):
+    (pin,) = shop.experiments.report().holds
+    with pytest.raises(InvalidInputError, match=f"recoup experiment stop {pin.name}"):
         shop.experiments.start({"fixed": 0.5})
-    shop.experiments.stop(hold.name)
+    shop.experiments.stop(pin.name)
     assert (shop.served(), shop.check()) == ({"rules"}, [])
 
 
@@ -248,8 +248,8 @@ def test_the_commands_record_who_when_and_why(shop):
     ]
     assert (one["cohort"], one["weeks"]) == ({"country": ["de", "fr"]}, 6)
     assert one["criteria"]["min_lift"] == 1
-    acts = [(one[name]["actor"], one[name]["reason"]) for name in ("started", "stopped")]
-    assert acts == [("ann", "Curious"), ("bo", "Enough")]
+    stamps = [(one[name]["actor"], one[name]["reason"]) for name in ("started", "stopped")]
+    assert stamps == [("ann", "Curious"), ("bo", "Enough")]
     assert "was stopped on" in run("experiment", "stop", "dach", status=1).stderr
     assert "already been" in run("experiment", "start", "fixed", "--name", "dach", status=1).stderr
 
@@ -261,16 +261,16 @@ def test_the_commands_record_who_when_and_why(shop):
         ("fixed --share 10", "a fraction such as 0.1"),
         ("fixed --share nan", "a fraction such as 0.1"),
         ("fixed provider --share 0.5", "the control too"),
-        ("rules", "same timing"),
+        ("rules", "same strategy"),
         ("7", "no model is registered"),
-        ("", "name 1 to 5 timings"),
-        ("--shadow provider", "cannot shadow"),
-        ("fixed --cohort planet=mars", "a cohort goes by"),
+        ("", "name 1 to 5 strategies"),
+        ("--shadow provider", "cannot be a shadow"),
+        ("fixed --cohort planet=mars", "not a cohort field"),
         ("fixed --cohort country=Germany", "ISO code"),
         ("fixed --cohort bucket=fund", "a bucket is one of"),
         ("fixed --cohort country", "needs a value"),
-        ("fixed --min-lift nan", "criteria are numbers"),
-        ("fixed --name ../x", "a name has"),
+        ("fixed --min-lift nan", "--min-lift must be between"),
+        ("fixed --name ../x", "a name may have"),
     ],
 )
 def test_a_bad_design_is_refused_and_starts_nothing(words, cause):

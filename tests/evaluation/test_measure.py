@@ -1,3 +1,4 @@
+import msgspec
 import pytest
 from msgspec.structs import replace
 
@@ -40,7 +41,7 @@ def test_only_payments_whose_window_had_ended_by_a_weekly_look_count(weeks, stat
     assert result.next_look_at == at((int(weeks) + 1) * WEEK)
 
 
-def test_nothing_is_accepted_before_four_weeks_count_but_harm_is_called_at_once():
+def test_nothing_is_accepted_before_four_weeks_count_but_harm_is_reported_at_once():
     early = result_of(TRIAL, AHEAD, 5)
     assert early.contrasts[0].lift.net.low > 0
     assert verdict(early) == "inconclusive"
@@ -85,7 +86,7 @@ def test_recoveries_that_are_disputed_are_no_lift():
     assert verdict(result) == "worse"
 
 
-def test_payments_outside_the_time_or_the_cohort_are_not_taken_in():
+def test_payments_outside_the_time_or_the_cohort_are_not_enrolled():
     outside = [failure(1000, -1), failure(1001, 4 * WEEK), failure(1002, 5, country="DE")]
     assert result_of(experiment(cohort={"country": ["us"]}), AHEAD + outside).payments == 600
 
@@ -104,6 +105,7 @@ def test_an_arm_that_lost_its_payments_fails_the_sample_ratio_check():
 def test_arms_that_no_record_names_prove_nothing():
     result = result_of(TRIAL, [replace(a, arm=None) for a in AHEAD])
     assert (kinds(result), verdict(result)) == (["not_served"], "inconclusive")
+    assert msgspec.to_builtins(result.flags[0])["spoils"] is True
 
 
 def test_a_change_of_policy_or_of_the_merchant_s_routing_is_flagged():
@@ -136,7 +138,7 @@ def test_each_of_several_treatments_is_measured_against_the_control():
     ]
 
 
-def test_the_count_draws_the_arm_that_the_decision_did_with_or_without_a_customer_id():
+def test_the_analysis_assigns_the_arm_that_the_decision_did_with_or_without_a_customer_id():
     firsts = [failure(n, n, customer_id=None) for n in range(60)]
     later = [
         failure(n, n + 99, payment_method_id=f"new{n}", customer_id=f"c{n}" if n % 2 else None)

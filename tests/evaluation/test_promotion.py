@@ -8,7 +8,7 @@ from recoup.evaluation.comparison.results import CohortComparison, Comparison, S
 from recoup.evaluation.experiments import store
 from recoup.evaluation.experiments.lifecycle import audit_stamp, return_to_control
 from recoup.evaluation.experiments.results import Interval
-from recoup.evaluation.experiments.sequential import Sizing
+from recoup.evaluation.experiments.sequential import ExperimentSize
 from recoup.evaluation.promotion import WorseVersionError
 from recoup.training.registry import changes
 from tests.support.records import policy
@@ -32,7 +32,7 @@ def promote(registry, version, verdict, in_a_cohort="inconclusive"):
             large=True,
             verdict=in_a_cohort,
         )
-        plan = Sizing(command="", share=0.2, weeks=6, payments=9000, detects_points=3)
+        plan = ExperimentSize(command="", share=0.2, weeks=6, payments=9000, detects_points=3)
         return Comparison(
             verdict=verdict,
             reason="",
@@ -89,18 +89,18 @@ def test_an_inconclusive_version_goes_on_trial_once_and_rollback_ends_only_the_t
     assert not store.active(registry.state())
 
 
-def test_force_ends_a_trial_and_a_rollback_never_lifts_a_hold(registry):
+def test_force_ends_a_trial_and_a_rollback_never_stops_a_traffic_pin(registry):
     promote(registry, 1, "inconclusive")
     promotion.force(registry, 1, audit_stamp())
     assert not store.active(registry.state())
-    return_to_control(registry, policy(), audit_stamp(), behind=[], unsafe=True)
-    (held,) = store.active(registry.state())
+    return_to_control(registry, policy(), audit_stamp(), losing=[], unsafe=True)
+    (pin,) = store.active(registry.state())
     assert promotion.roll_back(registry, audit_stamp()).champion is None
-    assert [one.name for one in store.active(registry.state())] == [held.name]
+    assert [one.name for one in store.active(registry.state())] == [pin.name]
 
 
 def test_the_command_compares_with_what_serves_now(registry, monkeypatch):
-    monkeypatch.setattr(estimate, "MOST_PLAYED", 150)
+    monkeypatch.setattr(estimate, "MAX_ROLLOUTS", 150)
     run("promote", 1, "--force")
     register_again(registry)
     done = json.loads(run("promote", 2, "--json").stdout)

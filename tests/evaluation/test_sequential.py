@@ -2,12 +2,12 @@ import numpy as np
 import pytest
 
 from recoup.domain.times import DAY
-from recoup.evaluation.experiments.lift import Sample, estimate
+from recoup.evaluation.experiments.lift import PaymentSample, estimate
 from recoup.evaluation.experiments.sequential import (
     WEEK,
     Look,
     critical_value,
-    size_for,
+    size_experiment,
     weekly_looks,
 )
 
@@ -19,7 +19,7 @@ def sample(rng, customers, each=1, lift=0.0, value=None):
     value = np.ones(customers) if value is None else value
     stratum, retries = np.zeros(customers, int), np.ones(customers)
     columns = (np.arange(customers), treated, stratum, value, value * recovered, recovered, retries)
-    return Sample._make(np.repeat(column, each) for column in columns)
+    return PaymentSample._make(np.repeat(column, each) for column in columns)
 
 
 def test_a_single_look_is_the_usual_interval():
@@ -27,7 +27,7 @@ def test_a_single_look_is_the_usual_interval():
 
 
 @pytest.mark.parametrize("weekly", [[500] * 4, [500] * 12, [4000, 0, 30, 900, 5, 2000]])
-def test_all_the_looks_together_err_one_time_in_twenty(weekly):
+def test_the_false_positive_rate_over_all_looks_is_5_percent(weekly):
     sizes = np.cumsum(weekly)
     looks = [Look(k, size, (k + 1) / len(sizes)) for k, size in enumerate(sizes)]
     bounds = [critical_value(looks[: k + 1]) for k in range(len(looks))]
@@ -54,19 +54,19 @@ def test_intervals_hold_when_a_few_customers_have_most_of_the_value():
     assert np.mean([net.low <= 0 <= net.high for net in nets]) >= 0.94
 
 
-def test_an_arm_gains_nothing_from_being_dealt_easier_declines():
+def test_post_stratification_removes_an_imbalance_in_declines():
     drawn = sample(np.random.default_rng(3), 1000)
     easy = np.random.default_rng(4).random(1000) < np.where(drawn.treated, 0.6, 0.4)
-    dealt = drawn._replace(stratum=easy * 1, net=easy * 1.0, recovered=easy * 1.0)
-    assert estimate(dealt).lift(1.96).net.value == pytest.approx(0, abs=1e-6)
+    imbalanced = drawn._replace(stratum=easy * 1, net=easy * 1.0, recovered=easy * 1.0)
+    assert estimate(imbalanced).lift(1.96).net.value == pytest.approx(0, abs=1e-6)
 
 
 def test_a_handful_of_customers_gives_no_interval():
     assert estimate(sample(np.random.default_rng(5), 40, each=100)) is None
 
 
-def test_the_proposed_size_finds_its_lift_four_times_in_five():
-    rng, sizing = np.random.default_rng(6), size_for("fixed", "3", 10, payments_a_week=150)
+def test_the_proposed_size_has_80_percent_power():
+    rng, sizing = np.random.default_rng(6), size_experiment("fixed", "3", 10, payments_per_week=150)
     assert (sizing.share, sizing.payments) == (0.5, 150 * sizing.weeks)
     z = critical_value([Look(k, k, k / sizing.weeks) for k in range(1, sizing.weeks + 1)])
     lifts = [estimate(sample(rng, sizing.payments, lift=0.1)).lift(z) for _ in range(400)]
@@ -74,7 +74,7 @@ def test_the_proposed_size_finds_its_lift_four_times_in_five():
 
 
 def test_a_large_merchant_risks_little_and_a_small_one_is_told_what_a_year_can_find():
-    large, small = (size_for("fixed", "3", 3, weekly) for weekly in (50_000, 10))
+    large, small = (size_experiment("fixed", "3", 3, weekly) for weekly in (50_000, 10))
     assert large.command == "recoup experiment start 3 --control fixed --share 0.1 --weeks 4"
     assert small.weeks == 52
     assert small.detects_points > 10

@@ -5,7 +5,7 @@ import numpy as np
 from recoup.domain.log import Log, frame_of
 from recoup.domain.times import to_micros
 from recoup.evaluation.experiments.enrolment import enrol
-from recoup.evaluation.experiments.lifecycle import Design, entry
+from recoup.evaluation.experiments.lifecycle import ExperimentDesign, new_experiment
 from recoup.evaluation.experiments.measure import measure
 from recoup.evaluation.outcomes.payments import Outcomes
 from recoup.scheduling.arms import Arm, AuditStamp, Criteria
@@ -16,9 +16,11 @@ HALVES = [Arm("control", "fixed", 0.5), Arm("treatment", "rules", 0.5)]
 
 
 def experiment(arms=HALVES, name="trial", cohort=None, weeks=4, text="", **criteria):
-    """With no `weeks`, a hold."""
-    design = Design(weeks=weeks, criteria=Criteria(**criteria)) if weeks else None
-    return entry(name, list(arms), cohort or {}, policy(text), AuditStamp("ann", at(0)), design)
+    """Build an experiment, or a traffic pin if `weeks` is None."""
+    design = ExperimentDesign(weeks=weeks, criteria=Criteria(**criteria)) if weeks else None
+    return new_experiment(
+        name, list(arms), cohort or {}, policy(text), AuditStamp("ann", at(0)), design
+    )
 
 
 def failure(number, hours=0, code="51", **fields):
@@ -28,7 +30,7 @@ def failure(number, hours=0, code="51", **fields):
 
 
 def played(trial, probabilities, payments=600, **fields):
-    """Failures spread over the experiment, each retried once with its arm's chance."""
+    """Failures spread over the experiment, each retried once with its arm's probability."""
     rng, attempts = np.random.default_rng(0), []
     for number in range(payments):
         hours, index = number * trial.weeks * WEEK / payments, trial.arm_index(f"cus{number}")

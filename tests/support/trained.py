@@ -13,7 +13,7 @@ from recoup.cli import main
 from recoup.domain.log import Log
 from recoup.settings import Settings
 from recoup.training.registry import Registry
-from recoup.training.registry.runs import recording
+from recoup.training.registry.runs import start_run
 from tests.support.browser import HOSTILE
 from tests.support.records import policy
 
@@ -36,15 +36,15 @@ def registry_of(home):
 
 
 def copy_trained_home(home):
-    """It has version 1, trained on `explored_log` under SCHEDULE, and no champion."""
+    """Copy a home with version 1, trained on `explored_log` under SCHEDULE, and no champion."""
     shutil.copytree(_trained_home(), home)
     return registry_of(home)
 
 
 def register_again(registry):
-    """Another version with the files of version 1, far sooner than by training."""
+    """Register the files of version 1 as a new version, which is much faster than training."""
     first = registry.resolve(1)
-    with recording(registry, "copy") as run, tempfile.TemporaryDirectory() as folder:
+    with start_run(registry, "copy") as run, tempfile.TemporaryDirectory() as folder:
         run.log_files(registry.download(first.run_id, "", Path(folder)))
         return run.register({"trained_until": first.trained_until.isoformat()}, "A copy.")
 

@@ -24,7 +24,7 @@ from recoup.serving.deployment_source import DeploymentSource
 from recoup.training.holdout import load_holdout
 from recoup.training.registry import RegistryUnavailableError, promote
 from recoup.training.registry.registry import BrokenModelError
-from recoup.training.registry.runs import summary_of
+from recoup.training.registry.runs import load_summary
 from tests.support.mlflow_server import mlflow_server
 from tests.support.records import as_json, at, attempt, policy
 from tests.support.stored import run_data
@@ -45,8 +45,8 @@ def registry(home):
 
 
 def decision_of(deployment):
-    case = GateInput("inv", to_micros(at(1)), [attempt()])
-    return decide([DecisionContext(case, "dec_1")], policy(), deployment)[0]
+    gate_input = GateInput("inv", to_micros(at(1)), [attempt()])
+    return decide([DecisionContext(gate_input, "dec_1")], policy(), deployment)[0]
 
 
 def source_of(home):
@@ -66,13 +66,13 @@ def test_a_run_records_what_explains_its_model_and_no_pickle(registry, home):
     assert data.metrics["reserved_payments"] == pytest.approx(
         data.metrics["failed_payments"] / 4, abs=2
     )
-    assert summary_of(registry, version.run_id).policy.endswith(SCHEDULE)
+    assert load_summary(registry, version.run_id).policy.endswith(SCHEDULE)
     files = [path for path in files_of(home).rglob("*") if path.is_file()]
     assert {"calibration.svg", "policy.json", "MLmodel"} <= {path.name for path in files}
     assert not [p for p in files if p.suffix == ".pkl" or p.read_bytes().startswith(b"\x80")]
 
 
-def test_the_reserved_payments_are_later_than_training_and_name_nobody(registry):
+def test_the_holdout_is_later_than_training_and_has_no_ids(registry):
     version, whole = registry.resolve(1), explored_log()
     kept = load_holdout(registry, version.run_id)
 
@@ -84,7 +84,7 @@ def test_the_reserved_payments_are_later_than_training_and_name_nobody(registry)
         ].tolist()
 
     assert sorted(later(kept)) == sorted(later(whole))
-    assert len(later(kept)) >= summary_of(registry, version.run_id).reserved_payments
+    assert len(later(kept)) >= load_summary(registry, version.run_id).reserved_payments
     text = kept.attempts.to_csv() + json.dumps(as_json(kept.events))
     assert kept.events and not any(prefix in text for prefix in ("cus_", "pm_", "in_1", "ch_"))
 
@@ -116,15 +116,15 @@ def test_an_unknown_version_is_named_and_an_empty_home_stays_empty(home):
         copy_trained_home(home).resolve(7)
 
 
-def test_a_lineup_stays_the_same_object_until_the_champion_changes(registry, home):
-    lineups = source_of(home)
-    rules = lineups.refresh()
+def test_a_deployment_stays_the_same_object_until_the_champion_changes(registry, home):
+    source = source_of(home)
+    rules = source.refresh()
     register_again(registry)
-    assert lineups.refresh() is rules and decision_of(rules).fallback == "no_model"
+    assert source.refresh() is rules and decision_of(rules).fallback == "no_model"
     promote(registry, "2")
-    promoted = lineups.refresh()
+    promoted = source.refresh()
     assert decision_of(promoted).model_version == "2"
-    assert lineups.refresh() is promoted
+    assert source.refresh() is promoted
 
 
 def test_mlflow_is_not_imported_for_an_absent_or_unchanged_store(registry, home, tmp_path):
@@ -142,7 +142,7 @@ def test_mlflow_is_not_imported_for_an_absent_or_unchanged_store(registry, home,
     assert printed.split() == ["None", "False", "1", "False"]
 
 
-def test_a_champion_that_will_not_load_leaves_timing_to_the_rules_until_mended(
+def test_a_champion_that_will_not_load_leaves_timing_to_the_rules_until_repaired(
     registry, home, monkeypatch
 ):
     promote(registry, "1")
@@ -150,14 +150,14 @@ def test_a_champion_that_will_not_load_leaves_timing_to_the_rules_until_mended(
     stored = files_of(home) / "model/artifacts/timing/model.json"
     good = stored.read_bytes()
     stored.write_text("{")
-    lineups = source_of(home)
-    decision = decision_of(lineups.refresh())
+    source = source_of(home)
+    decision = decision_of(source.refresh())
     assert (decision.timing_method, decision.fallback) == ("rules", "model_failed")
     with pytest.raises(BrokenModelError):
         promote(registry, "1")
     stored.write_bytes(good)
     monkeypatch.setattr(deployment_source, "RETRY_BROKEN_SECONDS", 0)
-    assert decision_of(lineups.refresh()).timing_method == "model"
+    assert decision_of(source.refresh()).timing_method == "model"
 
 
 def test_a_moved_home_trains_and_tunes_and_nothing_lands_in_the_current_folder(
@@ -178,6 +178,24 @@ def test_a_moved_home_trains_and_tunes_and_nothing_lands_in_the_current_folder(
         trials = client.search_runs([registry.store.experiment_id()], nested)
     assert trials and all(trial.data.params and trial.data.metrics for trial in trials)
     assert not list((tmp_path / "cwd").iterdir())
+
+
+def test_a_copied_home_uses_its_own_artifacts_and_leaves_the_original_alone(
+    registry, home, tmp_path
+):
+    original = registry.resolve(1).run_id
+    copy = registry_of(shutil.copytree(home, tmp_path / "copy"))
+    added = copy.resolve(register_again(copy)).run_id
+    with copy.store.client() as client:
+        uris = [client.get_run(run_id).info.artifact_uri for run_id in (original, added)]
+    assert all(uri.startswith(copy.home.as_uri()) for uri in uris)
+    assert [path.name for path in (home / "mlflow-artifacts").iterdir()] == [original]
+
+
+def test_the_mlflow_model_class_imports_without_a_warning():
+    words = [sys.executable, "-c", "import recoup.mlflow_model"]
+    stderr = subprocess.run(words, capture_output=True, text=True, check=True).stderr
+    assert "Warning" not in stderr
 
 
 def test_a_log_with_nothing_to_learn_registers_nothing(home):
@@ -227,11 +245,11 @@ def test_a_real_server_holds_the_models_and_its_loss_stops_no_decision(
         assert json.loads(run("train", tmp_path / "log.csv", "--json").stdout)["version"] == "1"
         run("promote", 1, "--force")
         shutil.rmtree(client_home)
-        lineups = DeploymentSource(uri, client_home)
-        assert decision_of(lineups.refresh()).model_version == "1"
+        source = DeploymentSource(uri, client_home)
+        assert decision_of(source.refresh()).model_version == "1"
         assert [path.name for path in client_home.iterdir()] == ["models"]
     with pytest.raises(RegistryUnavailableError):
-        lineups.refresh()
+        source.refresh()
     assert decision_of(DeploymentSource(uri, client_home).refresh()).model_version == "1"
     with pytest.raises(RegistryUnavailableError):
         DeploymentSource(uri, tmp_path / "new").refresh()

@@ -1,4 +1,4 @@
-"""Values two timings many times over, each time on a new draw of the customers."""
+"""An out-of-bag bootstrap over customers, which gives a comparison its intervals."""
 
 import warnings
 from collections.abc import Sequence
@@ -10,88 +10,97 @@ import numpy as np
 from scipy.special import stdtrit
 
 from recoup.evaluation.comparison.evaluator import Evaluator, fit_evaluator
-from recoup.evaluation.comparison.features import Steps
+from recoup.evaluation.comparison.features import RetryFeatures
 from recoup.evaluation.comparison.trajectories import Trajectories
 from recoup.evaluation.experiments.results import Interval
 from recoup.numeric.arrays import Array
 from recoup.numeric.parallel import map_chunks
 
-DRAWS = 20
+REPLICATES = 20
 
 
-class Draws(NamedTuple):
-    """Each is [draw, item], and NaN where the item's customer was among those drawn to fit."""
+class Replicates(NamedTuple):
+    """One strategy's predicted outcomes, with a row for each bootstrap replicate.
+
+    `recovered` (a probability) and `retries` (an expected count) have a column for each payment.
+    `reached` has a column for each planned retry: the probability that it is made. A value is NaN
+    where the replicate's evaluator was fitted on that customer.
+    """
 
     recovered: Array
     retries: Array
-    made: Array
+    reached: Array
 
 
 @dataclass(frozen=True)
-class Spread:
+class BootstrapEstimate:
+    """A point estimate and its bootstrap standard error."""
+
     value: float
-    error: float
+    standard_error: float
 
     @classmethod
-    def of_ratio(cls, values: Array, base: Array) -> "Spread":
-        """The sum of [draw, payment] `values` over that of `base`, and its spread over draws."""
-        seen = ~np.isnan(values)
-        counted = seen.any(axis=0)
-        value = mean_of(values)[counted].sum() / max(base[counted].sum(), 1e-12)
-        bases = seen @ base
-        draws = np.nansum(values, axis=1)[bases > 0] / bases[bases > 0]
-        return cls(float(value), float(draws.std(ddof=1)) if len(draws) > 1 else np.inf)
+    def of_ratio(cls, values: Array, base: Array) -> "BootstrapEstimate":
+        """Estimate sum(values) / sum(base). `values` is indexed by replicate, then payment."""
+        out_of_bag = ~np.isnan(values)
+        counted = out_of_bag.any(axis=0)
+        value = mean_over_replicates(values)[counted].sum() / max(base[counted].sum(), 1e-12)
+        bases = out_of_bag @ base
+        replicates = np.nansum(values, axis=1)[bases > 0] / bases[bases > 0]
+        return cls(float(value), float(replicates.std(ddof=1)) if len(replicates) > 1 else np.inf)
 
     def interval(self, tests: int = 1) -> Interval:
-        """Student's t at 95%, widened by Bonferroni's rule when it is one of several `tests`."""
-        reach = float(stdtrit(DRAWS - 1, 1 - 0.025 / tests)) * self.error
-        return Interval(*(round(self.value + k * reach, 4) for k in (0, -1, 1)))
+        """The 95% Student's t interval, with a Bonferroni correction for the number of `tests`."""
+        half_width = float(stdtrit(REPLICATES - 1, 1 - 0.025 / tests)) * self.standard_error
+        return Interval(*(round(self.value + k * half_width, 4) for k in (0, -1, 1)))
 
 
-def mean_of(draws: Array) -> Array:
-    """NaN for the rare item that every draw used for fitting."""
+def mean_over_replicates(replicates: Array) -> Array:
+    """Average each column, giving NaN for the rare item that was never out of bag."""
     with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
-        return np.asarray(np.nanmean(draws, axis=0))
+        return np.asarray(np.nanmean(replicates, axis=0))
 
 
-def draw(
+def run_bootstrap(
     trajectories: Trajectories,
-    logged: Steps,
+    logged: RetryFeatures,
     customers: Array,
     rows: Array,
-    planned: Sequence[Steps],
+    rollouts: Sequence[RetryFeatures],
     window_days: Array,
-) -> tuple[list[Draws], Array]:
-    """Fit an evaluator on customers drawn with replacement, and use it only on those left out.
+) -> tuple[list[Replicates], Array]:
+    """Fit an evaluator on each resample of the customers, and apply it to those left out.
 
-    So no payment is judged by a model that saw its customer, and the spread over draws holds the
-    evaluator's own error. `planned` are schedules for the payments `rows`. Also returns the chance
-    that was given to each logged retry.
+    No payment is scored by a model that saw its customer, and the variation between replicates
+    includes the evaluator's own error. `rollouts` holds each strategy's planned retries for the
+    payments `rows`. Returns each strategy's replicates, and the mean predicted probability of each
+    logged retry.
     """
-    rng, own = np.random.default_rng(0), np.unique(customers, return_inverse=True)[1]
-    counts = rng.poisson(1, (DRAWS, own.max() + 1))
+    customer_index = np.unique(customers, return_inverse=True)[1]
+    # Poisson(1) counts approximate sampling with replacement.
+    counts = np.random.default_rng(0).poisson(1, (REPLICATES, customer_index.max() + 1))
 
-    def value(count: Array) -> tuple[Array, list[Draws]]:
-        weights = count[own].astype(float)
+    def replicate(count: Array) -> tuple[Array, list[Replicates]]:
+        weights = count[customer_index].astype(float)
         evaluator, left_out = fit_evaluator(trajectories, logged, weights), weights == 0
-        probabilities, unseen = (
-            np.full(len(logged.payment), np.nan, np.float32),
-            left_out[logged.payment],
-        )
+        probabilities = np.full(len(logged.payment), np.nan, np.float32)
+        unseen = left_out[logged.payment]
         probabilities[unseen] = evaluator.probabilities(logged, unseen)
         return probabilities, [
-            _outcomes(evaluator, one, left_out[rows], window_days) for one in planned
+            _outcomes(evaluator, rollout, left_out[rows], window_days) for rollout in rollouts
         ]
 
-    halves = map_chunks(lambda part: list(map(value, counts[part])), DRAWS)
-    probabilities, outcomes = zip(*chain(*halves), strict=True)
+    chunks = map_chunks(lambda part: list(map(replicate, counts[part])), REPLICATES)
+    probabilities, outcomes = zip(*chain(*chunks), strict=True)
     by_side = zip(*outcomes, strict=True)
-    draws = [Draws(*map(np.array, zip(*side, strict=True))) for side in by_side]
-    return draws, mean_of(np.array(probabilities))
+    replicates = [Replicates(*map(np.array, zip(*side, strict=True))) for side in by_side]
+    return replicates, mean_over_replicates(np.array(probabilities))
 
 
-def _outcomes(evaluator: Evaluator, steps: Steps, wanted: Array, window_days: Array) -> Draws:
-    """Of one draw."""
-    recovered, made = evaluator.outcomes(steps, wanted, window_days)
-    retries = np.bincount(steps.payment, made, len(wanted))
-    return Draws(recovered, np.where(wanted, retries, np.nan), made)
+def _outcomes(
+    evaluator: Evaluator, rollout: RetryFeatures, selected: Array, window_days: Array
+) -> Replicates:
+    """Predict one replicate's row of outcomes."""
+    recovered, reached = evaluator.outcomes(rollout, selected, window_days)
+    retries = np.bincount(rollout.payment, reached, len(selected))
+    return Replicates(recovered, np.where(selected, retries, np.nan), reached)

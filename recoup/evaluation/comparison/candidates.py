@@ -1,4 +1,4 @@
-"""The two sides of a comparison, and the payments that neither has seen."""
+"""Resolves the two strategies to compare, and finds payments that neither was trained on."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from recoup.domain.errors import InvalidInputError
 from recoup.domain.log import Log
 from recoup.domain.times import NEVER, to_micros
-from recoup.evaluation.comparison.estimate import Candidate, Period
+from recoup.evaluation.comparison.estimate import Candidate, EvaluationSet
 from recoup.model import Model
 from recoup.policy_gate.log_history import history_of
 from recoup.policy_gate.policy import Policy
@@ -14,66 +14,73 @@ from recoup.scheduling.arms import BUILT_IN_STRATEGIES
 from recoup.scheduling.deployment import Strategy
 from recoup.training.holdout import load_holdout
 from recoup.training.registry import Registry
-from recoup.training.registry.runs import Summary, summary_of
+from recoup.training.registry.runs import TrainingSummary, load_summary
 
 
 @dataclass(frozen=True)
-class Contender:
-    """`timing` is `rules`, `fixed` or a version's number. Only a version has the rest."""
+class ResolvedStrategy:
+    """A retry strategy that the user named, with its model if it has one.
 
-    timing: str
+    `key` is `rules`, `fixed`, `provider` or a version number. Only a version has the other fields.
+    """
+
+    key: str
     model: Model | None = None
-    summary: Summary | None = None
+    summary: TrainingSummary | None = None
     run_id: str = ""
 
     @classmethod
-    def named(cls, name: str | int, registry: Registry) -> "Contender":
-        if (plain := str(name).strip().lower()) in BUILT_IN_STRATEGIES:
-            return cls(plain)
-        found = registry.resolve(name)
-        summary = summary_of(registry, found.run_id)
-        return cls(found.version, registry.load(found.version), summary, found.run_id)
+    def named(cls, name: str | int, registry: Registry) -> "ResolvedStrategy":
+        if (normalised := str(name).strip().lower()) in BUILT_IN_STRATEGIES:
+            return cls(normalised)
+        version = registry.resolve(name)
+        summary = load_summary(registry, version.run_id)
+        return cls(version.version, registry.load(version.version), summary, version.run_id)
 
     @property
     def name(self) -> str:
-        return f"version {self.timing}" if self.model else self.timing
+        return f"version {self.key}" if self.model else self.key
 
     @property
     def candidate(self) -> Candidate:
-        """Exploration is left out: it would cost each side the same."""
-        if self.timing == "provider":
+        """The strategy to roll out. Exploration is off, as it would cost both sides the same."""
+        if self.key == "provider":
             raise InvalidInputError(
-                "a provider's own timing can be compared only by an experiment that has run;"
+                "a provider's own retries can be compared only by an experiment that has run;"
                 " start one with `recoup experiment start`"
             )
-        strategy = Strategy("model", self.model) if self.model else Strategy(self.timing)  # type: ignore[arg-type]
+        strategy = Strategy("model", self.model) if self.model else Strategy(self.key)  # type: ignore[arg-type]
         return Candidate(self.name, strategy._replace(explores=False))
 
 
-Pair = tuple[Contender, Contender]
+StrategyPair = tuple[ResolvedStrategy, ResolvedStrategy]
 
 
-def unseen(log: Log, pair: Pair, policy: Policy) -> Period:
+def evaluation_set_from(log: Log, pair: StrategyPair, policy: Policy) -> EvaluationSet:
+    """Select the log's payments that failed after both strategies' training data ended."""
     since = max(
-        (to_micros(one.summary.trained_until) for one in pair if one.summary), default=NEVER
+        (to_micros(side.summary.trained_until) for side in pair if side.summary), default=NEVER
     )
-    return Period.after(since, log.attempts, log.events, history_of(log, policy), policy)
+    return EvaluationSet.after(since, log.attempts, log.events, history_of(log, policy), policy)
 
 
-def fullest_period(
-    pair: Pair,
+def largest_evaluation_set(
+    pair: StrategyPair,
     policy: Policy,
     registry: Registry,
     ledger: Callable[[], Log | None],
-) -> tuple[Period, str] | None:
-    """Of the ledger and what each version's training reserved, that with the most to compare on."""
+) -> tuple[EvaluationSet, str] | None:
+    """Choose among the ledger and each version's holdout by the number of usable payments.
+
+    Returns that evaluation set and a description of its source, or None if there is no source.
+    """
 
     def logs() -> Iterator[tuple[Log, str]]:
-        for one in {one.timing: one for one in pair}.values():
-            if one.summary and one.summary.reserved_payments:
-                yield load_holdout(registry, one.run_id), f"the payments reserved by {one.name}"
+        for side in {side.key: side for side in pair}.values():
+            if side.summary and side.summary.reserved_payments:
+                yield load_holdout(registry, side.run_id), f"the holdout of {side.name}"
         if (stored := ledger()) is not None:
             yield stored, "the ledger"
 
-    periods = ((unseen(log, pair, policy), source) for log, source in logs())
-    return max(periods, key=lambda found: len(found[0].failures), default=None)
+    options = ((evaluation_set_from(log, pair, policy), source) for log, source in logs())
+    return max(options, key=lambda option: len(option[0].failures), default=None)

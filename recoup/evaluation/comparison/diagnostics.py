@@ -1,4 +1,4 @@
-"""What a reviewer looks at after the verdict: calibration, drift, and what changed."""
+"""The diagnostics in a comparison report: calibration, drift, and what changed between versions."""
 
 import difflib
 from collections.abc import Iterator
@@ -7,22 +7,26 @@ from typing import NamedTuple
 
 import numpy as np
 
-from recoup.evaluation.comparison.candidates import Pair
-from recoup.evaluation.comparison.estimate import Period
+from recoup.evaluation.comparison.candidates import StrategyPair
+from recoup.evaluation.comparison.estimate import EvaluationSet
 from recoup.features.cohorts import Mix, cohorts_of, first_failures, mix_of
 from recoup.features.observations import timed_retries
 from recoup.policy_gate.history import FactKind
 from recoup.policy_gate.policy import Policy
 from recoup.training.calibration import Bin, calibration
-from recoup.training.registry.runs import Summary
+from recoup.training.registry.runs import TrainingSummary
 
-_MOST_CHECKED = 20_000
-# Keeps a cohort that one side lacks from making the index infinite.
-_LEAST_SHARE = 0.001
+_MAX_CALIBRATION_RETRIES = 20_000
+# This floor keeps the stability index finite when a cohort is absent from one period.
+_MIN_SHARE = 0.001
 
 
 class Drift(NamedTuple):
-    """`stability` is the population stability index. The rest is the cohort that moved most."""
+    """How one kind of cohort has shifted since training.
+
+    `stability` is the population stability index. `cohort` is the one whose share moved most, from
+    `before` to `now`.
+    """
 
     kind: str
     stability: float
@@ -31,34 +35,36 @@ class Drift(NamedTuple):
     now: float
 
 
-class Difference(NamedTuple):
+class VersionDifference(NamedTuple):
+    """One training detail, and its value for each side."""
+
     what: str
     a: str
     b: str
 
 
-def calibrations(pair: Pair, period: Period) -> dict[str, list[Bin]]:
-    """Each version's chances against the outcomes of the compared payments' logged retries."""
-    facts, indices = period.history.facts, timed_retries(period.history)
-    indices = indices[np.isin(facts["payment"][indices], facts["payment"][period.failures])]
-    indices = indices[-_MOST_CHECKED:]
+def calibrations(pair: StrategyPair, data: EvaluationSet) -> dict[str, list[Bin]]:
+    """Compare each version's predictions with the outcomes of the logged retries."""
+    facts, indices = data.history.facts, timed_retries(data.history)
+    indices = indices[np.isin(facts["payment"][indices], facts["payment"][data.failures])]
+    indices = indices[-_MAX_CALIBRATION_RETRIES:]
     succeeded = facts["kind"][indices] == FactKind.SUCCEEDED
     found = {
-        one.name: calibration(one.model.probabilities(period.history, indices), succeeded)
-        for one in pair
-        if one.model and len(indices)
+        side.name: calibration(side.model.probabilities(data.history, indices), succeeded)
+        for side in pair
+        if side.model and len(indices)
     }
     return {name: bins for name, bins in found.items() if bins}
 
 
-def drift(summary: Summary, period: Period) -> list[Drift]:
-    """From the failures that a version learned from, to those since."""
-    failures = first_failures(period.history)
+def drift(summary: TrainingSummary, data: EvaluationSet) -> list[Drift]:
+    """Measure the shift in cohorts between a version's training data and later failures."""
+    failures = first_failures(data.history)
     # Hard declines count here, as they did in training.
     return list(
         _drift(
             summary.data.mix,
-            mix_of(cohorts_of(period.history, failures[failures >= period.failures[0]])),
+            mix_of(cohorts_of(data.history, failures[failures >= data.failures[0]])),
         )
     )
 
@@ -67,19 +73,27 @@ def _drift(before: Mix, now: Mix) -> Iterator[Drift]:
     for kind in (kind for kind in now if kind in before):
         names = sorted(before[kind].keys() | now[kind].keys())
         old, new = (np.array([mix[kind].get(name, 0) for name in names]) for mix in (before, now))
-        ratio = np.maximum(new, _LEAST_SHARE) / np.maximum(old, _LEAST_SHARE)
-        most = int(np.abs(new - old).argmax())
-        yield Drift(kind, float((new - old) @ np.log(ratio)), names[most], old[most], new[most])
+        ratio = np.maximum(new, _MIN_SHARE) / np.maximum(old, _MIN_SHARE)
+        most_moved = int(np.abs(new - old).argmax())
+        yield Drift(
+            kind,
+            float((new - old) @ np.log(ratio)),
+            names[most_moved],
+            old[most_moved],
+            new[most_moved],
+        )
 
 
-def differences(pair: Pair) -> list[Difference]:
-    a, b = (_facts(one.summary) if one.summary else {} for one in pair)
-    return [Difference(what, a.get(what, ""), b.get(what, "")) for what in a | b]
+def differences(pair: StrategyPair) -> list[VersionDifference]:
+    a, b = (_training_details(side.summary) if side.summary else {} for side in pair)
+    return [VersionDifference(what, a.get(what, ""), b.get(what, "")) for what in a | b]
 
 
-def policy_changes(pair: Pair, policy: Policy) -> dict[str, list[str]]:
-    """The lines that differ between the versions' policies, and from the last to today's."""
-    texts = [(f"{one.name} was trained with", one.summary.policy) for one in pair if one.summary]
+def policy_changes(pair: StrategyPair, policy: Policy) -> dict[str, list[str]]:
+    """Diff the policies that the versions were trained with, and the one in use now."""
+    texts = [
+        (f"{side.name} was trained with", side.summary.policy) for side in pair if side.summary
+    ]
     texts.append(("this comparison used", policy.text))
     changes = {}
     for (old_name, old), (new_name, new) in pairwise(texts):
@@ -89,14 +103,14 @@ def policy_changes(pair: Pair, policy: Policy) -> dict[str, list[str]]:
     return changes
 
 
-def _facts(summary: Summary) -> dict[str, str]:
+def _training_details(summary: TrainingSummary) -> dict[str, str]:
     data = summary.data
     return {
         "data digest": data.digest,
         "log from": f"{data.first_attempt_at:%Y-%m-%d}",
         "trained until": f"{summary.trained_until:%Y-%m-%d}",
         "attempts in the log": f"{data.attempts:,}",
-        "failed payments learned from": f"{data.failed_payments - summary.reserved_payments:,}",
+        "failed payments in training": f"{data.failed_payments - summary.reserved_payments:,}",
         "policy version": summary.policy_version,
         **{f"parameter {name}": f"{value:g}" for name, value in summary.params.items()},
     }

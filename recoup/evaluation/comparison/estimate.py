@@ -1,4 +1,4 @@
-"""The model-based comparison of two timings, on the payments that failed after a moment."""
+"""The model-based comparison of two retry strategies on logged payments."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -9,21 +9,26 @@ import pandas as pd
 
 from recoup.domain.records import Event
 from recoup.domain.times import DAY, to_datetime
-from recoup.evaluation.comparison.bootstrap import draw
-from recoup.evaluation.comparison.features import Describer
-from recoup.evaluation.comparison.figures import Stakes, cohort_figures, figures, side_of
-from recoup.evaluation.comparison.overlap import supported
+from recoup.evaluation.comparison.bootstrap import run_bootstrap
+from recoup.evaluation.comparison.features import FeatureBuilder
+from recoup.evaluation.comparison.figures import (
+    PaymentValues,
+    bootstrap_figures,
+    cohort_figures,
+    side_figures,
+)
+from recoup.evaluation.comparison.overlap import in_overlap
 from recoup.evaluation.comparison.results import (
-    LEAST_CUSTOMERS,
-    LEAST_PAYMENTS,
-    LEAST_RETRIES,
-    LEAST_SUPPORT,
     MARGIN_POINTS,
+    MIN_CUSTOMERS_PER_OUTCOME,
+    MIN_OVERLAP,
+    MIN_PAYMENTS,
+    MIN_RETRIES,
     Comparison,
     Side,
     verdict_of,
 )
-from recoup.evaluation.comparison.rollout import Opening, openings, schedules
+from recoup.evaluation.comparison.rollout import PaymentSnapshot, roll_out, snapshots_at_failure
 from recoup.evaluation.comparison.trajectories import Trajectories, is_soft, trajectories_of
 from recoup.features.cohorts import cohorts_of, first_failures
 from recoup.numeric.arrays import Array
@@ -32,18 +37,21 @@ from recoup.policy_gate.policy import Policy
 from recoup.scheduling.deployment import Strategy
 from recoup.training.calibration import calibration
 
-# The evaluator learns from the latest of these, and the timings are played on a sample of them.
-MOST_LEARNED, MOST_PLAYED = 25_000, 3000
+# To bound the run time, the evaluator is fitted on only the latest payments, and the strategies are
+# rolled out on a random sample of those.
+MAX_FITTED_PAYMENTS, MAX_ROLLOUTS = 25_000, 3000
 
 
 class Candidate(NamedTuple):
+    """A retry strategy, and the name that reports show for it."""
+
     name: str
     strategy: Strategy
 
 
 @dataclass(frozen=True)
-class Period:
-    """A log, and the places in its history of the failures to compare on."""
+class EvaluationSet:
+    """A log, and the first failures in it to compare on, as indices into `history.facts`."""
 
     frame: pd.DataFrame
     events: Sequence[Event]
@@ -60,23 +68,24 @@ class Period:
         events: Sequence[Event],
         history: History,
         policy: Policy,
-    ) -> "Period":
-        """Only soft declines: after any other, every timing does the same."""
+    ) -> "EvaluationSet":
+        """Select soft declines later than `since`. After any other, all strategies act alike."""
         failures = first_failures(history)
         failures = failures[(history.facts["at"][failures] > since) & is_soft(history, failures)]
         currency = np.array([p.currency for p in history.profiles])[
             history.facts["profile"][failures]
         ]
-        rated, notes = np.isin(currency, list(policy.usd_rates)), []
-        if not rated.all():
+        has_rate, notes = np.isin(currency, list(policy.usd_rates)), []
+        if not has_rate.all():
+            missing = ", ".join(np.unique(currency[~has_rate]))
             notes.append(
-                f"{(~rated).sum():,} payments in {', '.join(np.unique(currency[~rated]))} are left "
-                "out: give their rate under [usd_rates] in the policy."
+                f"{(~has_rate).sum():,} payments in {missing} are left out: give their rate under "
+                "[usd_rates] in the policy."
             )
-        return cls(frame, events, history, policy, failures[rated], notes)
+        return cls(frame, events, history, policy, failures[has_rate], notes)
 
     def traffic(self) -> tuple[float, Array]:
-        """Failures a week, and their amounts in dollars."""
+        """Return the number of failures per week, and their amounts in US dollars."""
         failures = self.failures if len(self.failures) else first_failures(self.history)
         facts, profiles = self.history.facts[failures], self.history.profiles
         rates = np.array([self.policy.usd(1, profile.currency) or 0 for profile in profiles])
@@ -85,12 +94,13 @@ class Period:
 
 
 def estimate(
-    period: Period,
+    data: EvaluationSet,
     a: Candidate,
     b: Candidate,
     progress: Callable[[str], None] = lambda message: None,
 ) -> Comparison:
-    history, policy, failures = period.history, period.policy, period.failures[-MOST_LEARNED:]
+    """Compare `b` with `a`. The verdict is inconclusive if data or overlap is too thin."""
+    history, policy, failures = data.history, data.policy, data.failures[-MAX_FITTED_PAYMENTS:]
     result = Comparison(
         verdict="inconclusive",
         reason="",
@@ -98,55 +108,58 @@ def estimate(
         a=Side(name=a.name),
         b=Side(name=b.name),
         payments=len(failures),
-        notes=list(period.notes),
+        notes=list(data.notes),
     )
     if not len(failures):
-        result.reason = "No payment in the log was softly declined after the training data ends."
+        result.reason = "The log has no soft decline after the end of the training data."
         return result
     result.first_failure_at, result.last_failure_at = map(
         to_datetime, history.facts["at"][failures[[0, -1]]]
     )
     trajectories = trajectories_of(history, failures, policy.base.schedule.window_days)
     customers = history.facts["customer"][failures]
-    if too_few := _too_few(trajectories, customers):
+    if too_few := _too_little_data(trajectories, customers):
         result.reason = too_few
         return result
-    progress(f"Comparing on {len(failures):,} softly declined payments")
-    rows, opened = _sample(period, failures)
-    if len(rows) < LEAST_CUSTOMERS:
+    progress(f"Comparing on {len(failures):,} soft-declined payments")
+    rows, snapshots = _sample_rollouts(data, failures)
+    if len(rows) < MIN_CUSTOMERS_PER_OUTCOME:
         result.reason = "The policy allows a retry of too few of these payments."
         return result
 
-    progress("Fitting a reference model on what neither side has seen")
-    describer, planned = Describer(history, failures, policy), []
+    progress("Fitting a reference model on payments that neither strategy was trained on")
+    builder, rollouts = FeatureBuilder(history, failures, policy), []
     for candidate in (a, b):
-        progress(f"Playing {candidate.name} on {len(rows):,} payments")
-        planned.append(describer.steps(rows, schedules(opened, candidate.strategy, policy)))
-    progress(f"Valuing both, from the {trajectories.timed.sum():,} retries that neither has seen")
-    logged, stakes = (
-        describer.steps(np.arange(len(failures)), trajectories.times),
-        Stakes.of(opened),
+        progress(f"Simulating {candidate.name} on {len(rows):,} payments")
+        rollouts.append(builder.build(rows, roll_out(snapshots, candidate.strategy, policy)))
+    progress(f"Estimating recovery from {trajectories.timed.sum():,} logged retries")
+    logged = builder.build(np.arange(len(failures)), trajectories.times)
+    values = PaymentValues.of(snapshots)
+    replicates, probabilities = run_bootstrap(
+        trajectories, logged, customers, rows, rollouts, values.window_days
     )
-    draws, probabilities = draw(trajectories, logged, customers, rows, planned, stakes.window_days)
 
     cell = logged.payment, logged.number
     timed = trajectories.timed[cell]
     result.a, result.b = (
-        side_of(candidate.name, own, steps, supported(steps, logged, timed), stakes)
-        for candidate, own, steps in zip((a, b), draws, planned, strict=True)
+        side_figures(
+            candidate.name, side_replicates, rollout, in_overlap(rollout, logged, timed), values
+        )
+        for candidate, side_replicates, rollout in zip((a, b), replicates, rollouts, strict=True)
     )
-    gained, spent = draws[1].recovered - draws[0].recovered, draws[1].retries - draws[0].retries
-    result.difference = figures(gained, spent, stakes)
+    extra_recovered = replicates[1].recovered - replicates[0].recovered
+    extra_retries = replicates[1].retries - replicates[0].retries
+    result.difference = bootstrap_figures(extra_recovered, extra_retries, values)
     result.evaluator_calibration = calibration(
         probabilities[timed], trajectories.succeeded[cell][timed]
     )
-    result.reason = _unsupported(result.a) or _unsupported(result.b)
-    trusted = not result.reason
+    result.reason = _poor_overlap(result.a) or _poor_overlap(result.b)
+    has_overlap = not result.reason
     cohorts = cohorts_of(history, failures)
     result.cohorts = cohort_figures(
-        cohorts, rows, stakes.net(gained, spent), stakes.amount, trusted
+        cohorts, rows, values.net(extra_recovered, extra_retries), values.amount, has_overlap
     )
-    if trusted:
+    if has_overlap:
         result.verdict = verdict_of(result.difference.net_value, MARGIN_POINTS)
         result.reason = _REASONS[result.verdict].format(a=a.name, b=b.name)
     return result
@@ -159,35 +172,40 @@ _REASONS = {
 }
 
 
-def _too_few(trajectories: Trajectories, customers: Array) -> str:
+def _too_little_data(trajectories: Trajectories, customers: Array) -> str:
+    """Say which count is below its minimum, or return an empty string."""
     recovered, failed = (
         len(np.unique(customers[retries.any(axis=1)]))
         for retries in (trajectories.succeeded, trajectories.timed & ~trajectories.succeeded)
     )
     counts = {
-        "softly declined payments": (len(customers), LEAST_PAYMENTS),
-        "timed retries": (int(trajectories.timed.sum()), LEAST_RETRIES),
-        "customers whom a retry recovered": (recovered, LEAST_CUSTOMERS),
-        "customers for whom a retry failed": (failed, LEAST_CUSTOMERS),
+        "soft-declined payments": (len(customers), MIN_PAYMENTS),
+        "scheduled retries": (int(trajectories.timed.sum()), MIN_RETRIES),
+        "customers with a successful retry": (recovered, MIN_CUSTOMERS_PER_OUTCOME),
+        "customers with a failed retry": (failed, MIN_CUSTOMERS_PER_OUTCOME),
     }
-    for what, (count, least) in counts.items():
-        if count < least:
-            return f"After the training data the log has {count:,} {what}, and {least} are needed."
+    for what, (count, needed) in counts.items():
+        if count < needed:
+            return f"After the training data the log has {count:,} {what}, and {needed} are needed."
     return ""
 
 
-def _sample(period: Period, failures: Array) -> tuple[Array, list[Opening]]:
-    """The rows to play, of those that the gate would let be retried."""
-    rows = np.sort(np.random.default_rng(0).permutation(len(failures))[:MOST_PLAYED])
-    opened = openings(period.frame, period.events, period.history, failures[rows], period.policy)
-    allowed = [one.permit is not None for one in opened]
-    return rows[allowed], [one for one in opened if one.permit]
+def _sample_rollouts(data: EvaluationSet, failures: Array) -> tuple[Array, list[PaymentSnapshot]]:
+    """Sample the payments to roll out, and keep those that the gate permits to be retried."""
+    rows = np.sort(np.random.default_rng(0).permutation(len(failures))[:MAX_ROLLOUTS])
+    snapshots = snapshots_at_failure(
+        data.frame, data.events, data.history, failures[rows], data.policy
+    )
+    allowed = [snapshot.permit is not None for snapshot in snapshots]
+    return rows[allowed], [snapshot for snapshot in snapshots if snapshot.permit]
 
 
-def _unsupported(side: Side) -> str:
-    if side.support is None or side.support >= LEAST_SUPPORT:
+def _poor_overlap(side: Side) -> str:
+    """Explain that the log does not cover this side's retries, or return an empty string."""
+    if side.support is None or side.support >= MIN_OVERLAP:
         return ""
     return (
-        f"The log has retries like only {side.support:.0%} of those that {side.name} would make, "
-        f"and {LEAST_SUPPORT:.0%} are needed. The figures are extrapolated."
+        f"There is too little overlap: {side.support:.0%} of the retries that {side.name} would "
+        f"make resemble retries in the log, and {MIN_OVERLAP:.0%} must. The figures are "
+        "extrapolated."
     )

@@ -1,6 +1,7 @@
-"""A model of retries' outcomes that owes nothing to either candidate.
+"""The outcome model that scores both strategies' retries.
 
-It learns only from outcomes that neither has seen, and so does the reference among its inputs.
+It is independent of both: it and the reference model among its inputs are fitted only on outcomes
+that neither strategy was trained on.
 """
 
 from typing import Any, NamedTuple
@@ -10,7 +11,7 @@ import xgboost
 from scipy.optimize import nnls
 from sklearn.linear_model import LogisticRegression
 
-from recoup.evaluation.comparison.features import Steps
+from recoup.evaluation.comparison.features import RetryFeatures
 from recoup.evaluation.comparison.trajectories import Trajectories
 from recoup.numeric.arrays import Array
 
@@ -27,79 +28,95 @@ _PARAMS: dict[str, Any] = {
 
 
 class Evaluator(NamedTuple):
-    """A failed retry is final with chance `final[0] + final[1] * days since the try before`.
+    """Predicts each retry's success, and the other ways in which a payment can end.
 
-    A waiting payment is `paid` another way, or `closed`, at a steady rate a day. After a final
-    decline a share `mended` is still recovered.
+    A failed retry meets a terminal decline, which allows no more retries, with probability
+    `terminal_intercept + terminal_slope * days since the previous attempt`. The share
+    `recovery_after_terminal` of such payments is still recovered. While a payment waits, it is paid
+    another way or closed at the constant daily hazards `paid_rate` and `closed_rate`.
     """
 
     linear: LogisticRegression
     booster: xgboost.Booster
-    final: Array
-    paid: float
-    closed: float
-    mended: float
+    terminal_intercept: float
+    terminal_slope: float
+    paid_rate: float
+    closed_rate: float
+    recovery_after_terminal: float
 
-    def probabilities(self, steps: Steps, wanted: Array) -> Array:
-        margin = self.linear.decision_function(steps.curves[wanted])
-        return np.asarray(self.booster.inplace_predict(steps.features[wanted], base_margin=margin))
+    def probabilities(self, retries: RetryFeatures, selected: Array) -> Array:
+        """Predict the success probability of the `selected` retries."""
+        margin = self.linear.decision_function(retries.linear_inputs[selected])
+        return np.asarray(
+            self.booster.inplace_predict(retries.tree_inputs[selected], base_margin=margin)
+        )
 
-    def outcomes(self, steps: Steps, wanted: Array, window_days: Array) -> tuple[Array, Array]:
-        """For each `wanted` schedule: its chance of recovery, and of making each retry.
+    def outcomes(
+        self, retries: RetryFeatures, selected: Array, window_days: Array
+    ) -> tuple[Array, Array]:
+        """Return each selected payment's recovery probability, and each retry's of being made.
 
-        The g-formula: recovery is the sum, over steps, of the chance of getting that far times the
-        chance of success there, plus what is paid another way in between.
+        This is the g-formula. Recovery is the sum over retries of the probability of reaching the
+        retry times that of success there, plus what is paid another way in between.
         """
-        own = np.flatnonzero(wanted[steps.payment])
-        probabilities = self.probabilities(steps, own)
-        unpaid, recovered = np.where(wanted, 1.0, np.nan), np.zeros(len(wanted))
-        days_left, made = window_days.copy(), np.full(len(steps.payment), np.nan)
-        for number in range(steps.number.max(initial=-1) + 1):
-            now = steps.number[own] == number
-            step, probability = own[now], probabilities[now]
-            row, gap = steps.payment[step], steps.gap_days[step]
-            made[step], paid = self._wait(unpaid[row], gap)
-            failed = made[step] * (1 - probability)
-            stopped = failed * np.minimum(self.final[0] + self.final[1] * gap, 1)
-            recovered[row] += paid + made[step] * probability + stopped * self.mended
+        indices = np.flatnonzero(selected[retries.payment])
+        probabilities = self.probabilities(retries, indices)
+        unpaid, recovered = np.where(selected, 1.0, np.nan), np.zeros(len(selected))
+        days_left, reached = window_days.copy(), np.full(len(retries.payment), np.nan)
+        for number in range(retries.number.max(initial=-1) + 1):
+            current = retries.number[indices] == number
+            index, probability = indices[current], probabilities[current]
+            row, gap = retries.payment[index], retries.gap_days[index]
+            reached[index], paid = self._wait(unpaid[row], gap)
+            failed = reached[index] * (1 - probability)
+            stopped = failed * np.minimum(self.terminal_intercept + self.terminal_slope * gap, 1)
+            recovered[row] += (
+                paid + reached[index] * probability + stopped * self.recovery_after_terminal
+            )
             unpaid[row], days_left[row] = failed - stopped, days_left[row] - gap
-        return recovered + self._wait(unpaid, np.maximum(days_left, 0))[1], made
+        return recovered + self._wait(unpaid, np.maximum(days_left, 0))[1], reached
 
     def _wait(self, unpaid: Array, days: Array) -> tuple[Array, Array]:
-        """What is still open after the wait, and what was paid during it."""
-        leaving = self.paid + self.closed
-        left = unpaid * np.exp(-leaving * days)
-        return left, (unpaid - left) * self.paid / max(leaving, 1e-12)
+        """Return the probabilities of still being open after `days`, and of being paid by then."""
+        hazard = self.paid_rate + self.closed_rate
+        still_open = unpaid * np.exp(-hazard * days)
+        return still_open, (unpaid - still_open) * self.paid_rate / max(hazard, 1e-12)
 
 
-def fit_evaluator(trajectories: Trajectories, logged: Steps, weights: Array) -> Evaluator:
-    """`weights` says how many times each payment counts."""
+def fit_evaluator(trajectories: Trajectories, logged: RetryFeatures, weights: Array) -> Evaluator:
+    """Fit to the logged retries, counting each payment `weights` times."""
     cell = logged.payment, logged.number
     weight = weights[logged.payment] * trajectories.timed[cell]
     used, succeeded = weight > 0, trajectories.succeeded[cell]
-    # Trees alone are erratic at the window's edges, where schedules like to be. So a smooth model
-    # goes first, and trees add only what is plainly there.
+    # Trees alone are erratic at the edges of the retry window, where strategies often retry. So a
+    # smooth linear model is fitted first, and the trees correct only its clear errors.
     linear = LogisticRegression(C=0.2, solver="newton-cholesky")
-    linear.fit(logged.curves[used], succeeded[used], weight[used])
+    linear.fit(logged.linear_inputs[used], succeeded[used], weight[used])
     data = xgboost.QuantileDMatrix(
-        logged.features[used],
+        logged.tree_inputs[used],
         succeeded[used],
         weight=weight[used],
-        base_margin=linear.decision_function(logged.curves[used]),
+        base_margin=linear.decision_function(logged.linear_inputs[used]),
         max_bin=_PARAMS["max_bin"],
         nthread=1,
     )
     booster = xgboost.train(_PARAMS, data, _TREES)
-    root = np.sqrt(weight * ~succeeded)
-    final, _ = nnls(
-        np.column_stack([root, root * logged.gap_days]), root * trajectories.final[cell]
+    root_weight = np.sqrt(weight * ~succeeded)
+    # Weighted non-negative least squares, over the failed retries.
+    (intercept, slope), _ = nnls(
+        np.column_stack([root_weight, root_weight * logged.gap_days]),
+        root_weight * trajectories.terminal[cell],
     )
-    days, stopped = weights @ trajectories.open_days + 1, weights * trajectories.final.any(axis=1)
+    days, stopped = (
+        weights @ trajectories.open_days + 1,
+        weights * trajectories.terminal.any(axis=1),
+    )
     return Evaluator(
         linear,
         booster,
-        final,
-        paid=weights @ trajectories.paid / days,
-        closed=weights @ trajectories.closed / days,
-        mended=stopped @ trajectories.recovered / (stopped.sum() + 1),
+        terminal_intercept=intercept,
+        terminal_slope=slope,
+        paid_rate=weights @ trajectories.paid / days,
+        closed_rate=weights @ trajectories.closed / days,
+        recovery_after_terminal=stopped @ trajectories.recovered / (stopped.sum() + 1),
     )

@@ -1,4 +1,4 @@
-"""Sums the bootstrap's draws into the figures that a comparison shows."""
+"""Builds a comparison's figures, from bootstrap replicates or from a randomised experiment."""
 
 import math
 from collections.abc import Sequence
@@ -7,8 +7,12 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from recoup.evaluation.comparison.bootstrap import Draws, Spread, mean_of
-from recoup.evaluation.comparison.features import Steps
+from recoup.evaluation.comparison.bootstrap import (
+    BootstrapEstimate,
+    Replicates,
+    mean_over_replicates,
+)
+from recoup.evaluation.comparison.features import RetryFeatures
 from recoup.evaluation.comparison.results import (
     MARGIN_POINTS,
     CohortComparison,
@@ -18,16 +22,16 @@ from recoup.evaluation.comparison.results import (
     is_large,
     verdict_of,
 )
-from recoup.evaluation.comparison.rollout import Opening
+from recoup.evaluation.comparison.rollout import PaymentSnapshot
 from recoup.evaluation.experiments.results import ArmResult, CohortLift, Interval, Lift, Result
 from recoup.numeric.arrays import Array
 
-HOURS_A_ROW = 3
-_MOST_COHORTS, _LEAST_IN_COHORT = 8, 30
+HOURS_PER_ROW = 3
+_MAX_COHORTS, _MIN_COHORT_PAYMENTS = 8, 30
 
 
-class Stakes(NamedTuple):
-    """For each payment, in dollars: what failed, what it is worth, and what a retry costs."""
+class PaymentValues(NamedTuple):
+    """For each payment: its amount, value and cost per retry in US dollars, and its window."""
 
     amount: Array
     value: Array
@@ -35,91 +39,109 @@ class Stakes(NamedTuple):
     window_days: Array
 
     @classmethod
-    def of(cls, opened: Sequence[Opening]) -> "Stakes":
-        owed = [(one.permit.effective, one.permit.state.amount_due) for one in opened if one.permit]
+    def of(cls, snapshots: Sequence[PaymentSnapshot]) -> "PaymentValues":
+        owed = [
+            (snapshot.permit.effective, snapshot.permit.state.amount_due)
+            for snapshot in snapshots
+            if snapshot.permit
+        ]
         rows = [
             (
-                due / t.minor_units_a_dollar,
-                t.value_minor(due) / t.minor_units_a_dollar,
-                t.schedule.retry_cost,
-                t.window_days,
+                due / effective.minor_units_a_dollar,
+                effective.value_minor(due) / effective.minor_units_a_dollar,
+                effective.schedule.retry_cost,
+                effective.window_days,
             )
-            for t, due in owed
+            for effective, due in owed
         ]
         return cls(*np.array(rows, float).T)
 
     def net(self, recovered: Array, retries: Array) -> Array:
-        """Times a hundred, so that over the amount it is in points."""
+        """Return 100 times the net value, so that dividing by the amount gives points."""
         return 100 * (recovered * self.value - retries * self.retry_cost)  # type: ignore[no-any-return]
 
 
-def figures(recovered: Array, retries: Array, stakes: Stakes) -> Figures:
-    each = np.ones(len(stakes.amount))
+def bootstrap_figures(recovered: Array, retries: Array, values: PaymentValues) -> Figures:
+    """Summarise outcomes, or differences in outcomes, indexed by replicate and payment."""
+    ones = np.ones(len(values.amount))
     return Figures(
-        Spread.of_ratio(100 * recovered, each).interval(),
-        Spread.of_ratio(retries, each).interval(),
-        Spread.of_ratio(stakes.net(recovered, retries), stakes.amount).interval(),
+        BootstrapEstimate.of_ratio(100 * recovered, ones).interval(),
+        BootstrapEstimate.of_ratio(retries, ones).interval(),
+        BootstrapEstimate.of_ratio(values.net(recovered, retries), values.amount).interval(),
     )
 
 
-def side_of(name: str, draws: Draws, steps: Steps, supported: Array, stakes: Stakes) -> Side:
-    """Each planned retry counts by its chance of being made."""
-    made = np.nan_to_num(mean_of(draws.made))
-    share = made / max(made.sum(), 1e-12)
-    days = int(np.ceil(stakes.window_days.max()))
+def side_figures(
+    name: str,
+    replicates: Replicates,
+    rollout: RetryFeatures,
+    in_overlap: Array,
+    values: PaymentValues,
+) -> Side:
+    """Summarise one strategy, weighting each planned retry by its probability of being made."""
+    reached = np.nan_to_num(mean_over_replicates(replicates.reached))
+    share = reached / max(reached.sum(), 1e-12)
+    days = int(np.ceil(values.window_days.max()))
     return Side(
         name=name,
-        figures=figures(draws.recovered, draws.retries, stakes),
-        support=round(1 - float(share[~supported].sum()), 4),
-        by_days_since_failure=_heat(
-            steps, np.clip(np.ceil(steps.elapsed_days), 1, days), days, share
+        figures=bootstrap_figures(replicates.recovered, replicates.retries, values),
+        support=round(1 - float(share[~in_overlap].sum()), 4),
+        by_days_since_failure=_heat_map(
+            rollout, np.clip(np.ceil(rollout.elapsed_days), 1, days), days, share
         ),
-        by_day_of_month=_heat(steps, steps.day_of_month, 31, share),
+        by_day_of_month=_heat_map(rollout, rollout.day_of_month, 31, share),
     )
 
 
 def cohort_figures(
-    cohorts: pd.DataFrame, played: Array, gain: Array, amount: Array, trusted: bool
+    cohorts: pd.DataFrame, rolled_out: Array, gain: Array, amount: Array, has_overlap: bool
 ) -> list[CohortComparison]:
-    """`cohorts` has every compared payment; `gain` and `amount` have only the rows `played`."""
-    found = []
+    """Estimate the difference in net value within each cohort.
+
+    `cohorts` has a row for every compared payment. `gain` and `amount` cover only the rows
+    `rolled_out`.
+    """
+    estimates = []
     for kind, column in cohorts.items():
-        for name, payments in column.value_counts().head(_MOST_COHORTS).items():
-            own = (column == name).to_numpy()[played]
-            if own.sum() >= _LEAST_IN_COHORT:
-                spread = Spread.of_ratio(gain[:, own], amount[own])
+        for name, payments in column.value_counts().head(_MAX_COHORTS).items():
+            in_cohort = (column == name).to_numpy()[rolled_out]
+            if in_cohort.sum() >= _MIN_COHORT_PAYMENTS:
+                net_value = BootstrapEstimate.of_ratio(gain[:, in_cohort], amount[in_cohort])
                 large = is_large(payments, payments / len(column))
-                found.append((str(kind), str(name), int(payments), spread, large))
-    tests = max(sum(large for *_, large in found), 1)
+                estimates.append((str(kind), str(name), int(payments), net_value, large))
+    tests = max(sum(large for *_, large in estimates), 1)
     return [
         CohortComparison(
             kind=kind,
             name=name,
             payments=payments,
             share=round(payments / len(cohorts), 4),
-            net_value=spread.interval(),
+            net_value=net_value.interval(),
             large=large,
-            verdict=verdict_of(spread.interval(tests), MARGIN_POINTS)
-            if large and trusted
+            verdict=verdict_of(net_value.interval(tests), MARGIN_POINTS)
+            if large and has_overlap
             else "inconclusive",
         )
-        for kind, name, payments, spread, large in found
+        for kind, name, payments, net_value, large in estimates
     ]
 
 
-def _heat(steps: Steps, day: Array, days: int, share: Array) -> list[list[float]]:
-    table = np.zeros((24 // HOURS_A_ROW, days))
-    np.add.at(table, ((steps.hour // HOURS_A_ROW).astype(int), day.astype(int) - 1), share)
+def _heat_map(rollout: RetryFeatures, day: Array, days: int, share: Array) -> list[list[float]]:
+    """Sum the retries' shares by local time of day (rows) and by `day` (columns)."""
+    table = np.zeros((24 // HOURS_PER_ROW, days))
+    np.add.at(table, ((rollout.hour // HOURS_PER_ROW).astype(int), day.astype(int) - 1), share)
     return table.round(4).tolist()
 
 
-def measured(result: Result, names: tuple[str, str], estimated: Comparison | None) -> Comparison:
-    """Of the estimate only the heat maps stay."""
+def from_experiment(
+    result: Result, names: tuple[str, str], estimated: Comparison | None
+) -> Comparison:
+    """Report an experiment's result as a comparison, keeping only the estimate's heat maps."""
     contrast, sides = result.contrasts[0], (Side(name=names[0]), Side(name=names[1]))
     if estimated:
         sides = estimated.a, estimated.b
     for side, arm in zip(sides, (contrast.control, contrast.treatment), strict=True):
-        side.figures, side.support = _levels(arm), None
+        side.figures, side.support = _arm_figures(arm), None
     return Comparison(
         verdict=contrast.verdict,
         reason=contrast.why,
@@ -128,24 +150,24 @@ def measured(result: Result, names: tuple[str, str], estimated: Comparison | Non
         a=sides[0],
         b=sides[1],
         payments=contrast.control.payments + contrast.treatment.payments,
-        difference=_figures(contrast.lift) if contrast.lift else None,
-        cohorts=[_cohort(cohort) for cohort in contrast.cohorts],
+        difference=_lift_figures(contrast.lift) if contrast.lift else None,
+        cohorts=[_cohort_from_lift(cohort) for cohort in contrast.cohorts],
         notes=[flag.detail for flag in result.flags],
     )
 
 
-def _figures(lift: Lift) -> Figures:
+def _lift_figures(lift: Lift) -> Figures:
     return Figures(lift.recovery, lift.retries, lift.net)
 
 
-def _levels(arm: ArmResult) -> Figures | None:
-    """Only the difference between arms has an interval."""
+def _arm_figures(arm: ArmResult) -> Figures | None:
+    """Return an arm's figures with NaN bounds, since only differences have intervals."""
     if arm.recovery is None or arm.retries is None or arm.net is None:
         return None
     return Figures(*(Interval(x, math.nan, math.nan) for x in (arm.recovery, arm.retries, arm.net)))
 
 
-def _cohort(cohort: CohortLift) -> CohortComparison:
+def _cohort_from_lift(cohort: CohortLift) -> CohortComparison:
     net, payments = cohort.lift.net, cohort.lift.payments
     large = is_large(payments, cohort.share)
     return CohortComparison(

@@ -1,4 +1,4 @@
-"""What a comparison finds."""
+"""The result of a comparison, and the thresholds that its verdict depends on."""
 
 from datetime import datetime
 from typing import Literal
@@ -6,21 +6,24 @@ from typing import Literal
 from msgspec import Struct
 
 from recoup.evaluation.experiments.results import Interval, Verdict
-from recoup.evaluation.experiments.sequential import Sizing
+from recoup.evaluation.experiments.sequential import ExperimentSize
 from recoup.training.calibration import Bin
 
-# A model's estimate has a bias that no interval shows, so it must clear zero by this many points.
+# A model-based estimate has a bias that its interval does not show, so the interval must clear zero
+# by this many points.
 MARGIN_POINTS = 0.25
-# The share of each timing's retries that must have their like in the log.
-LEAST_SUPPORT = 0.8
-LEAST_PAYMENTS, LEAST_RETRIES, LEAST_CUSTOMERS = 200, 300, 50
+# The share of each strategy's retries that must resemble retries in the log.
+MIN_OVERLAP = 0.8
+MIN_PAYMENTS, MIN_RETRIES, MIN_CUSTOMERS_PER_OUTCOME = 200, 300, 50
 _LARGE_SHARE = 0.1
 
 
 class Figures(Struct, frozen=True):
-    """`recovery` is a percentage of the payments, and `retries` are for one payment.
+    """A strategy's performance, or the difference between two strategies.
 
-    `net_value` is what is recovered less what the retries cost, in points of the failed value.
+    `recovery` is the percentage of payments recovered, and `retries` the number per payment.
+    `net_value` is the value recovered less the cost of retries, in percentage points of the failed
+    value.
     """
 
     recovery: Interval
@@ -29,7 +32,10 @@ class Figures(Struct, frozen=True):
 
 
 class CohortComparison(Struct, frozen=True, kw_only=True):
-    """`verdict` allows for the number of large cohorts, and is inconclusive for a small one."""
+    """The difference in net value within one cohort.
+
+    `verdict` is corrected for the number of large cohorts, and is inconclusive for a small one.
+    """
 
     kind: str
     name: str
@@ -41,9 +47,10 @@ class CohortComparison(Struct, frozen=True, kw_only=True):
 
 
 class Side(Struct, kw_only=True):
-    """`support` is the share of its retries that have their like in the log.
+    """One of the two compared strategies.
 
-    The heat maps are shares of its retries, by local hours and by day.
+    `support` is its overlap: the share of its retries that resemble retries in the log. The two
+    heat maps give the shares of its retries by local time of day (rows) and by day (columns).
     """
 
     name: str
@@ -54,9 +61,11 @@ class Side(Struct, kw_only=True):
 
 
 class Comparison(Struct, kw_only=True):
-    """`verdict` and `difference` are for B against A.
+    """The result of comparing strategy `b` with strategy `a`.
 
-    Only `randomised` evidence measures lift; `model_based` evidence estimates it.
+    `verdict` and `difference` describe `b` relative to `a`. Only `randomised` evidence measures
+    lift; `model_based` evidence estimates it. If the verdict is inconclusive, `experiment`
+    describes the experiment that would settle it.
     """
 
     format: int = 1
@@ -72,7 +81,7 @@ class Comparison(Struct, kw_only=True):
     difference: Figures | None = None
     cohorts: list[CohortComparison] = []
     evaluator_calibration: list[Bin] = []
-    experiment: Sizing | None = None
+    experiment: ExperimentSize | None = None
     notes: list[str] = []
     report: str | None = None
     run_id: str | None = None
@@ -83,10 +92,12 @@ class Comparison(Struct, kw_only=True):
 
 
 def verdict_of(difference: Interval, margin: float = 0.0) -> Verdict:
+    """Give a verdict only if the whole interval lies beyond `margin` on one side of zero."""
     if difference.low > margin:
         return "better"
     return "worse" if difference.high < -margin else "inconclusive"
 
 
 def is_large(payments: int, share: float) -> bool:
-    return share >= _LARGE_SHARE and payments >= LEAST_PAYMENTS
+    """Whether a cohort is large enough to have a verdict, which can block a promotion."""
+    return share >= _LARGE_SHARE and payments >= MIN_PAYMENTS

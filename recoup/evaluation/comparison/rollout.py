@@ -1,4 +1,4 @@
-"""The retries that a timing would make, through the gate, if each failed as the first did."""
+"""Rolls a strategy out through the gate: the retries that it would make if all of them failed."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from recoup.domain.log import attempts_of
 from recoup.domain.records import Attempt, Event
 from recoup.domain.times import NEVER, to_datetime, to_micros
-from recoup.evaluation.comparison.trajectories import MAX_STEPS
+from recoup.evaluation.comparison.trajectories import MAX_RETRIES
 from recoup.numeric.arrays import Array
 from recoup.policy_gate.gate import GateInput, Permit, evaluate
 from recoup.policy_gate.history import History
@@ -20,61 +20,67 @@ from recoup.scheduling.deployment import Strategy
 from recoup.scheduling.strategies import ChosenTime, TimingTask, choose_times
 
 _BATCH = 500
-# A customer's latest attempts. It bounds the work on an account that never stops failing.
-_MOST_ATTEMPTS = 200
+# Only a customer's latest attempts are used, to bound the work on one who never stops failing.
+_MAX_ATTEMPTS = 200
 
 
-class Opening(NamedTuple):
-    """A payment as it stood when its first failure became known."""
+class PaymentSnapshot(NamedTuple):
+    """A payment as the gate sees it just after a failure. `failure` is its first attempt."""
 
     gate_input: GateInput
     failure: Attempt
     permit: Permit | None
 
 
-def openings(
+def snapshots_at_failure(
     frame: pd.DataFrame, events: Sequence[Event], history: History, failures: Array, policy: Policy
-) -> list[Opening]:
+) -> list[PaymentSnapshot]:
+    """Rebuild each payment from only what was known when its first failure was reported."""
     facts = history.facts
     indices = np.flatnonzero(np.isin(facts["customer"], facts["customer"][failures]))
     attempts = dict(
         zip(indices.tolist(), attempts_of(frame.take(facts["source"][indices])), strict=True)
     )
-    files: dict[int, list[tuple[int, Attempt]]] = defaultdict(list)
+    attempts_by_customer: dict[int, list[tuple[int, Attempt]]] = defaultdict(list)
     for index, (customer, known_at) in zip(
         attempts, facts[["customer", "known_at"]][indices].tolist(), strict=True
     ):
-        files[customer].append((known_at, attempts[index]))
-    news: dict[str | None, list[Event]] = defaultdict(list)
+        attempts_by_customer[customer].append((known_at, attempts[index]))
+    events_by_id: dict[str | None, list[Event]] = defaultdict(list)
     for event in events:
-        news[event.payment_id or event.payment_method_id].append(event)
+        events_by_id[event.payment_id or event.payment_method_id].append(event)
 
     gate_inputs = []
     for index, (customer, now) in zip(
         failures.tolist(), facts[["customer", "known_at"]][failures].tolist(), strict=True
     ):
-        known = [attempt for at, attempt in files[customer] if at <= now][-_MOST_ATTEMPTS:]
-        names = {name for a in known for name in (a.payment_id, a.payment_method_id)}
-        heard = [
-            e
-            for name in sorted(names & news.keys())
-            for e in news[name]
-            if to_micros(e.occurred_at) <= now
+        known = [attempt for at, attempt in attempts_by_customer[customer] if at <= now][
+            -_MAX_ATTEMPTS:
         ]
-        gate_inputs.append(GateInput(attempts[index].payment_id, now, known, heard))
+        ids = {key for a in known for key in (a.payment_id, a.payment_method_id)}
+        known_events = [
+            event
+            for key in sorted(ids & events_by_id.keys())
+            for event in events_by_id[key]
+            if to_micros(event.occurred_at) <= now
+        ]
+        gate_inputs.append(GateInput(attempts[index].payment_id, now, known, known_events))
     failed = [attempts[index] for index in failures.tolist()]
-    return list(map(Opening, gate_inputs, failed, _permits(gate_inputs, policy)))
+    return list(map(PaymentSnapshot, gate_inputs, failed, _permits(gate_inputs, policy)))
 
 
-def schedules(opened: Sequence[Opening], strategy: Strategy, policy: Policy) -> Array:
-    """A row of times for each payment, padded with NEVER. A model plans again at each step."""
-    times = np.full((len(opened), MAX_STEPS), NEVER)
-    going = dict(enumerate(opened))
-    for step in range(MAX_STEPS):
+def roll_out(snapshots: Sequence[PaymentSnapshot], strategy: Strategy, policy: Policy) -> Array:
+    """Return a row of retry times for each payment, padded with NEVER.
+
+    A model plans again after each failure.
+    """
+    times = np.full((len(snapshots), MAX_RETRIES), NEVER)
+    open_payments = dict(enumerate(snapshots))
+    for step in range(MAX_RETRIES):
         tasks = {
-            row: TimingTask(one.gate_input.payment_id, one.permit, strategy)
-            for row, one in going.items()
-            if one.permit
+            row: TimingTask(snapshot.gate_input.payment_id, snapshot.permit, strategy)
+            for row, snapshot in open_payments.items()
+            if snapshot.permit
         }
         chosen = {
             row: choice.at for row, choice in _choices(tasks) if isinstance(choice, ChosenTime)
@@ -84,9 +90,9 @@ def schedules(opened: Sequence[Opening], strategy: Strategy, policy: Policy) -> 
         rows = [row for row in chosen if tasks[row].permit.retries_left > 1]
         if not rows:
             break
-        gate_inputs = [_after_failing(going[row], chosen[row], step) for row in rows]
-        going = {
-            row: Opening(gate_input, going[row].failure, permit)
+        gate_inputs = [_after_failing(open_payments[row], chosen[row], step) for row in rows]
+        open_payments = {
+            row: PaymentSnapshot(gate_input, open_payments[row].failure, permit)
             for row, gate_input, permit in zip(
                 rows, gate_inputs, _permits(gate_inputs, policy), strict=True
             )
@@ -96,14 +102,14 @@ def schedules(opened: Sequence[Opening], strategy: Strategy, policy: Policy) -> 
 
 def _permits(gate_inputs: Sequence[GateInput], policy: Policy) -> list[Permit | None]:
     return [
-        verdict.ruling if isinstance(verdict.ruling, Permit) else None
+        result.ruling if isinstance(result.ruling, Permit) else None
         for start in range(0, len(gate_inputs), _BATCH)
-        for verdict in evaluate(gate_inputs[start : start + _BATCH], policy)
+        for result in evaluate(gate_inputs[start : start + _BATCH], policy)
     ]
 
 
 def _choices(tasks: dict[int, TimingTask]) -> list[tuple[int, object]]:
-    """A model plans together only for permits that share a history."""
+    """Choose times in batches, since a model can only plan for permits that share a history."""
     batches: dict[int, list[int]] = defaultdict(list)
     for row, task in tasks.items():
         batches[id(task.permit.history)].append(row)
@@ -114,12 +120,13 @@ def _choices(tasks: dict[int, TimingTask]) -> list[tuple[int, object]]:
     ]
 
 
-def _after_failing(opening: Opening, at: int, step: int) -> GateInput:
-    first, gate_input = opening.failure, opening.gate_input
+def _after_failing(snapshot: PaymentSnapshot, at: int, step: int) -> GateInput:
+    """Add a retry at the time `at` that fails just as the first attempt did."""
+    first, gate_input = snapshot.failure, snapshot.gate_input
     delay = first.resolved_at - first.attempted_at if first.resolved_at else None
     failed = replace(
         first,
-        attempt_id=f"imagined_{step}",
+        attempt_id=f"simulated_{step}",
         attempted_at=to_datetime(at),
         resolved_at=to_datetime(at) + delay if delay else None,
         details_changed=False,

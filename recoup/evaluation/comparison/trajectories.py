@@ -1,4 +1,4 @@
-"""What became of each failed payment in the log: its retries, and how it ended."""
+"""The logged trajectory of each failed payment: its retries, and how it ended."""
 
 from typing import NamedTuple
 
@@ -10,22 +10,26 @@ from recoup.numeric.arrays import Array
 from recoup.policy_gate.history import NONE, FactKind, History
 from recoup.policy_gate.vocabulary import SOFT
 
-MAX_STEPS = 20
+# Later retries of a payment are left out, in logged trajectories and in rollouts.
+MAX_RETRIES = 20
 
 
 class Trajectories(NamedTuple):
-    """A row for each payment. `indices` and `times` have a column for each retry, padded.
+    """Arrays with a row for each payment.
 
-    A retry is `timed` if its outcome can be put down to its time, and `final` if it met a decline
-    that allows no more. A payment may instead end `paid` another way or `closed`, in the
-    `open_days` for which it was watched. `recovered` is true however the money came.
+    The first five have a column for each retry, and are padded. `indices` point into the history's
+    facts. A retry is `timed` if its outcome can be attributed to its time, and `terminal` if it met
+    a decline that allows no more retries.
+
+    The rest have one value per payment. It may have been `paid` another way or `closed` during the
+    `open_days` for which it was observed. `recovered` is true however the money arrived.
     """
 
     indices: Array
     times: Array
     timed: Array
     succeeded: Array
-    final: Array
+    terminal: Array
     paid: Array
     closed: Array
     open_days: Array
@@ -38,9 +42,10 @@ def is_soft(history: History, indices: Array) -> Array:
 
 
 def trajectories_of(history: History, failures: Array, window_days: float) -> Trajectories:
+    """Follow each of the first `failures` until its payment ends."""
     facts, size = history.facts, len(failures)
-    opened = facts["at"][failures]
-    watched_until = np.minimum(opened + round(window_days * DAY), facts["at"][-1])
+    failed_at = facts["at"][failures]
+    observed_until = np.minimum(failed_at + round(window_days * DAY), facts["at"][-1])
     indices, row = _later_facts(history, failures)
     kind, at = facts["kind"][indices], facts["at"][indices]
     by_merchant = (kind <= FactKind.PENDING) & ~facts["by_customer"][indices]
@@ -50,12 +55,12 @@ def trajectories_of(history: History, failures: Array, window_days: float) -> Tr
     np.minimum.at(ends_at, row[ends], indices[ends])
 
     retry = by_merchant & (indices <= ends_at[row])
-    retries = _side_by_side(indices[retry], row[retry], size)
+    retries = _padded_rows(indices[retry], row[retry], size)
     timed = np.isin(retries, timed_retries(history))
     succeeded = timed & (facts["kind"][retries] == FactKind.SUCCEEDED)
-    in_time = at <= watched_until[row]
+    in_time = at <= observed_until[row]
     ending = (indices == ends_at[row]) & in_time
-    watched_until[row[ending]] = at[ending]
+    observed_until[row[ending]] = at[ending]
 
     def any_of(chosen: Array) -> Array:
         return np.bincount(row[chosen], minlength=size) > 0
@@ -65,18 +70,18 @@ def trajectories_of(history: History, failures: Array, window_days: float) -> Tr
         times=np.where(retries == NONE, NEVER, facts["at"][retries]),
         timed=timed,
         succeeded=succeeded,
-        final=timed & ~succeeded & ~is_soft(history, retries),
+        terminal=timed & ~succeeded & ~is_soft(history, retries),
         paid=any_of(ending & settles) & ~succeeded.any(axis=1),
         closed=any_of(ending & (kind == FactKind.CLOSED)),
-        open_days=(watched_until - opened) / DAY,
+        open_days=(observed_until - failed_at) / DAY,
         recovered=any_of(settles),
     )
 
 
 def _later_facts(history: History, failures: Array) -> tuple[Array, Array]:
-    """The places of these payments' later attempts and endings, and the row that each is of."""
+    """Return the indices of the payments' later attempts and endings, and the row of each."""
     facts = history.facts
-    # The spare last item answers for NONE.
+    # NONE is -1, so facts that have no payment read the extra last item.
     row_of = np.full(history.payments + 1, NONE)
     row_of[facts["payment"][failures]] = np.arange(len(failures))
     row = row_of[facts["payment"]]
@@ -86,9 +91,10 @@ def _later_facts(history: History, failures: Array) -> tuple[Array, Array]:
     return indices, row[indices]
 
 
-def _side_by_side(values: Array, row: Array, rows: int) -> Array:
+def _padded_rows(values: Array, row: Array, rows: int) -> Array:
+    """Lay `values` out by their sorted `row` numbers, padding with NONE."""
     column = np.arange(len(row)) - np.searchsorted(row, row)
-    table = np.full((rows, min(column.max(initial=0) + 1, MAX_STEPS)), NONE)
-    fits = column < MAX_STEPS
+    table = np.full((rows, min(column.max(initial=0) + 1, MAX_RETRIES)), NONE)
+    fits = column < MAX_RETRIES
     table[row[fits], column[fits]] = values[fits]
     return table

@@ -1,1 +1,1 @@
-"""Randomised experiments: the table of arms in the registry, and their statistics."""
+"""Randomised experiments: starting and storing them, and analysing their outcomes."""

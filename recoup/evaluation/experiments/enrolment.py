@@ -1,7 +1,7 @@
-"""Which payments an experiment took in, and in which arm.
+"""Which payments are enrolled in an experiment, and in which arm.
 
-This is intention to treat: a payment counts for its customer's arm whatever then befell it, also
-if the gate refused it or it was paid before any retry.
+The analysis is by intention to treat: a payment counts for its customer's arm whatever happened
+next, even if the gate refused it or it was paid before any retry.
 """
 
 from dataclasses import dataclass
@@ -24,10 +24,12 @@ CONTROL = "control"
 
 @dataclass(frozen=True)
 class Enrolment:
-    """`failed` are rows of the outcomes, with `arm` as a place in the experiment's arms.
+    """An experiment's payments.
 
-    `on_record` marks those whose arm a decision or an attempt names. `decisions` are theirs, if
-    the ledger was read.
+    `failed` holds their rows of `Outcomes.failed`, with two more columns: `arm`, an index into the
+    experiment's arms, and `on_record`, true if a decision or an attempt names that arm. `decisions`
+    holds their decisions, if the ledger was read. `drawn` is false if Recoup did not randomise the
+    arms itself.
     """
 
     experiment: Experiment
@@ -37,6 +39,7 @@ class Enrolment:
 
 
 def enrol(experiment: Experiment, outcomes: Outcomes, served: Served | None) -> Enrolment:
+    """Select the failed payments that the experiment covers, and find the arm of each."""
     failed = outcomes.failed[covered(experiment, outcomes, outcomes.failed.index.to_numpy())]
     indices, decisions = failed.index.to_numpy(), None
     recorded = recorded_arms(outcomes, indices).astype(object)
@@ -45,17 +48,19 @@ def enrol(experiment: Experiment, outcomes: Outcomes, served: Served | None) -> 
         decisions = served.decisions[served.decisions["payment_id"].isin(ids)]
         if experiment.stopped:
             decisions = decisions[decisions["at"] < to_micros(experiment.stopped.at)]
-        own = decisions[decisions["experiment"] == experiment.name].drop_duplicates("payment_id")
-        recorded = own.set_index("payment_id")["arm"].reindex(ids).to_numpy()
-    # The record outranks the draw, which an erased customer's new id would not repeat.
-    arm = pd.Index([one.name for one in experiment.arms]).get_indexer(pd.Index(recorded))
+        first_decisions = decisions[decisions["experiment"] == experiment.name].drop_duplicates(
+            "payment_id"
+        )
+        recorded = first_decisions.set_index("payment_id")["arm"].reindex(ids).to_numpy()
+    # A recorded arm takes precedence over the hash, which changes when a customer's id is erased.
+    arm = pd.Index([option.name for option in experiment.arms]).get_indexer(pd.Index(recorded))
     on_record = arm != NONE
     arm[~on_record] = drawn_arms(experiment, outcomes, indices[~on_record])
     return Enrolment(experiment, failed.assign(arm=arm, on_record=on_record), decisions)
 
 
 def enrol_as_logged(outcomes: Outcomes) -> Enrolment | None:
-    """Someone else's experiment: a log whose `arm` column has a control and something else."""
+    """Infer an experiment from a log whose `arm` column has `control` and another value."""
     recorded = recorded_arms(outcomes, outcomes.failed.index.to_numpy())
     shares = pd.Series(recorded).value_counts(normalize=True)
     others = [name for name, share in shares.items() if share >= 0.01 and name != CONTROL]
@@ -64,7 +69,7 @@ def enrol_as_logged(outcomes: Outcomes) -> Enrolment | None:
     names = [CONTROL, *map(str, others)]
     arm = pd.Index(names).get_indexer(pd.Index(recorded.astype(object)))
     failed = outcomes.failed.assign(arm=arm, on_record=True)[arm != NONE]
-    # Only while the control ran are the arms side by side.
+    # The arms are comparable only for the period in which the control ran.
     start, end = failed["at"][failed["arm"] == 0].agg(["min", "max"]).tolist()
     experiment = Experiment(
         name="arms in the log",
@@ -80,24 +85,26 @@ def enrol_as_logged(outcomes: Outcomes) -> Enrolment | None:
 
 
 def covered(experiment: Experiment, outcomes: Outcomes, indices: Array) -> Array:
-    """Which of the payments with these first attempts fall in its time and cohort."""
+    """Mark the payments, given by first attempt, that are in its period and cohort."""
     facts, stopped = outcomes.history.facts, experiment.stopped
     ends = [to_micros(at) for at in (experiment.closes_at, stopped and stopped.at) if at]
     at = facts["at"][indices]
     inside: Array = (to_micros(experiment.started.at) <= at) & (at < min(ends, default=FOREVER))
     if experiment.cohort:
-        own = facts[indices[inside]]
-        which, examples = group_rows([own["profile"], own["bucket"]])
-        fits = [
-            experiment.includes(outcomes.history.profiles[p], None if b == NONE else BUCKETS[b])
-            for p, b in own[["profile", "bucket"]][examples].tolist()
+        first_attempts = facts[indices[inside]]
+        which, examples = group_rows([first_attempts["profile"], first_attempts["bucket"]])
+        included = [
+            experiment.includes(
+                outcomes.history.profiles[profile], None if bucket == NONE else BUCKETS[bucket]
+            )
+            for profile, bucket in first_attempts[["profile", "bucket"]][examples].tolist()
         ]
-        inside[inside] = np.array(fits, bool)[which]
+        inside[inside] = np.array(included, bool)[which]
     return inside
 
 
 def drawn_arms(experiment: Experiment, outcomes: Outcomes, indices: Array) -> Array:
-    """By the key that decisions use: the customer's id, else the first payment method's."""
+    """Assign arms as decisions do: by the customer's id, or else the first payment method's."""
     attempts = outcomes.log.attempts
     which, numbers = pd.factorize(outcomes.history.facts["customer"][indices])
     named, tokens = (attempts[name].cat.categories for name in ("customer_id", "payment_method_id"))
@@ -112,7 +119,7 @@ def drawn_arms(experiment: Experiment, outcomes: Outcomes, indices: Array) -> Ar
 
 
 def recorded_arms(outcomes: Outcomes, indices: Array) -> pd.Categorical:
-    """For the payments with these first attempts, the first arm that an attempt names."""
+    """For each payment, given by first attempt, return the first arm that an attempt names."""
     facts, column = outcomes.history.facts, outcomes.log.attempts["arm"]
     armed = outcomes.payments["armed"][facts["payment"][indices]]
     rows = np.where(armed == NONE, NONE, facts["source"][armed])

@@ -1,4 +1,4 @@
-"""Reasons to doubt an experiment: an uneven split, arms not served, and changes meanwhile."""
+"""Validity checks: sample ratio mismatch, arms not served, and changes during the experiment."""
 
 from collections.abc import Iterator
 
@@ -14,34 +14,41 @@ from recoup.evaluation.experiments.sequential import WEEK
 from recoup.evaluation.outcomes.payments import Outcomes
 from recoup.evaluation.outcomes.served import Served
 
-# The check is repeated at every report, so it takes strong evidence.
+# The test is repeated in every report, so its threshold is strict.
 SAMPLE_RATIO_P = 0.001
-_STRAYS = 0.05
-_PROCESSOR_SHIFT, _BUSY_WEEK = 0.2, 200
+_MAX_NONCOMPLIANCE = 0.05
+_MAX_PROCESSOR_SHIFT, _MIN_WEEKLY_FAILURES = 0.2, 200
 
 
 def sample_ratio_p(enrolment: Enrolment) -> float | None:
-    """Chi-squared on customers, not payments: an arm may well change how often payments fail."""
+    """Return the p-value of a chi-squared test of the arms' sizes against their shares.
+
+    It counts customers rather than payments, because an arm may change how often payments fail.
+    """
     shares = np.array([arm.share for arm in enrolment.experiment.served])
     arms = enrolment.failed.drop_duplicates("customer")["arm"].to_numpy()
     if not enrolment.drawn or len(shares) < 2 or len(arms) * shares.min() < 5:
         return None
-    expected, seen = len(arms) * shares, np.bincount(arms, minlength=len(shares))[: len(shares)]
-    return float(chdtrc(len(shares) - 1, np.sum((seen - expected) ** 2 / expected)))
+    expected, observed = len(arms) * shares, np.bincount(arms, minlength=len(shares))[: len(shares)]
+    return float(chdtrc(len(shares) - 1, np.sum((observed - expected) ** 2 / expected)))
 
 
 def flags_of(enrolment: Enrolment, outcomes: Outcomes, served: Served | None) -> list[Flag]:
-    flags = [*_assignment(enrolment), *_serving(enrolment), *_changes(enrolment, outcomes, served)]
+    flags = [
+        *_assignment_flags(enrolment),
+        *_serving_flags(enrolment),
+        *_change_flags(enrolment, outcomes, served),
+    ]
     if unpriced := int(enrolment.failed["value"].isna().sum()):
         detail = f"{unpriced:,} payments are left out of net value: their currency has no usd_rate."
         flags.append(Flag("no_rate", detail))
     return flags
 
 
-def _assignment(enrolment: Enrolment) -> Iterator[Flag]:
+def _assignment_flags(enrolment: Enrolment) -> Iterator[Flag]:
     if not enrolment.drawn:
         detail = (
-            "Recoup did not draw these arms, so it cannot tell whether they were random, and"
+            "Recoup did not assign these arms, so it cannot tell whether they were random, and"
             " payments that name no arm are left out."
         )
         yield Flag("not_drawn", detail, spoils=True)
@@ -54,7 +61,7 @@ def _assignment(enrolment: Enrolment) -> Iterator[Flag]:
         yield Flag("sample_ratio", detail, spoils=True)
 
 
-def _serving(enrolment: Enrolment) -> Iterator[Flag]:
+def _serving_flags(enrolment: Enrolment) -> Iterator[Flag]:
     experiment, failed, decisions = enrolment.experiment, enrolment.failed, enrolment.decisions
     if not experiment.served:
         return
@@ -63,17 +70,21 @@ def _serving(enrolment: Enrolment) -> Iterator[Flag]:
         yield Flag("not_served", detail, spoils=True)
     elif decisions is not None:
         timed = decisions[decisions["timing_method"].notna()]
-        for strayed, how in (
+        for noncompliant, how in (
             (timed["experiment"] != experiment.name, "were timed outside the experiment"),
             (timed["timing_method"] == "proposed", "were at times that billing proposed"),
-            (timed["fallback"] == "model_failed", "fell back to the rules as a model failed"),
+            (timed["fallback"] == "model_failed", "fell back to rules because a model failed"),
         ):
-            if strayed.mean() > _STRAYS:
-                detail = f"{strayed.mean():.0%} of retries {how}, which blurs the difference."
+            if noncompliant.mean() > _MAX_NONCOMPLIANCE:
+                detail = (
+                    f"{noncompliant.mean():.0%} of retries {how}, which dilutes the difference."
+                )
                 yield Flag("not_served", detail)
 
 
-def _changes(enrolment: Enrolment, outcomes: Outcomes, served: Served | None) -> Iterator[Flag]:
+def _change_flags(
+    enrolment: Enrolment, outcomes: Outcomes, served: Served | None
+) -> Iterator[Flag]:
     experiment, decisions = enrolment.experiment, enrolment.decisions
     if served and decisions is not None:
         firsts = decisions.drop_duplicates("policy_digest")
@@ -96,21 +107,23 @@ def _changes(enrolment: Enrolment, outcomes: Outcomes, served: Served | None) ->
                 f" ({digest[:8]})."
             )
             yield Flag("policy_changed", detail)
-    if rerouted := [w for _, p, w in used if routes_digest(p.document) != experiment.routes_digest]:
+    if rerouted := [
+        when for _, p, when in used if routes_digest(p.document) != experiment.routes_digest
+    ]:
         yield Flag("routing_changed", f"The route pairs {rerouted[0]} were not those at launch.")
     yield from _processor_shift(enrolment.failed, outcomes)
 
 
 def _processor_shift(failed: pd.DataFrame, outcomes: Outcomes) -> Iterator[Flag]:
-    """The merchant's own routing shows only in where first attempts go."""
-    if len(failed) < 2 * _BUSY_WEEK:
+    """Detect a change in the merchant's own routing, from where first attempts were sent."""
+    if len(failed) < 2 * _MIN_WEEKLY_FAILURES:
         return
     processors = outcomes.log.attempts["processor"].array.take(failed["row"].to_numpy())
     weeks = (failed["at"] - failed["at"].min()).to_numpy() // WEEK
     counts = pd.get_dummies(processors).groupby(weeks).sum()
     sizes = np.bincount(weeks)[counts.index]
-    shares = counts.div(sizes, axis=0)[sizes >= _BUSY_WEEK]
-    for name in shares.columns[shares.max() - shares.min() > _PROCESSOR_SHIFT]:
+    shares = counts.div(sizes, axis=0)[sizes >= _MIN_WEEKLY_FAILURES]
+    for name in shares.columns[shares.max() - shares.min() > _MAX_PROCESSOR_SHIFT]:
         detail = (
             f"The share of failures at {name} ranged from {shares[name].min():.0%} to"
             f" {shares[name].max():.0%} between weeks."

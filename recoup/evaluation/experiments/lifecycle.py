@@ -1,4 +1,4 @@
-"""Starts and stops experiments."""
+"""Starts and stops experiments, and pins traffic to the control."""
 
 import hashlib
 import math
@@ -26,19 +26,20 @@ from recoup.scheduling.arms import (
 from recoup.training.registry.champions import actor_name, reason_text
 from recoup.training.registry.registry import Registry, RegistryState
 
-# Pay comes monthly, so a shorter run would measure only part of the cycle.
+# Many customers are paid monthly, so a shorter experiment would see only part of the pay cycle.
 MIN_WEEKS, MAX_WEEKS = 4, 52
 MAX_ARMS = 6
-_SPELLINGS = {"network": network_name, "processor": processor_name}
+_NORMALISERS = {"network": network_name, "processor": processor_name}
 _CHOICES = {"bucket": [bucket.value for bucket in BUCKETS], "method": list(get_args(Method))}
 
 
 @dataclass(frozen=True)
-class Design:
-    """A timing is a version, an alias, `rules`, `fixed` or `provider`.
+class ExperimentDesign:
+    """What the user asks for when starting an experiment.
 
-    `treatments` gives each its share of customers, and `control` has the rest: by default, what
-    serves now.
+    `treatments` maps each strategy to its share of customers. A strategy is a version, an alias,
+    `rules`, `fixed` or `provider`. `control` gets the other customers, and defaults to the strategy
+    now serving.
     """
 
     treatments: Mapping[str, float] = field(default_factory=dict)
@@ -57,19 +58,22 @@ def audit_stamp(
 
 
 def default_strategy(state: RegistryState, policy: Policy) -> str:
-    """The timing of payments that no experiment covers."""
-    timing = policy.base.schedule.timing
-    return (state.champion or "rules") if timing == "model" else timing
+    """Return the strategy for payments that no experiment covers."""
+    strategy = policy.base.schedule.timing
+    return (state.champion or "rules") if strategy == "model" else strategy
 
 
-def start(registry: Registry, policy: Policy, design: Design, started: AuditStamp) -> Experiment:
+def start(
+    registry: Registry, policy: Policy, design: ExperimentDesign, started: AuditStamp
+) -> Experiment:
+    """Check the design and store the experiment, which running services then pick up."""
     state = registry.state()
-    _check(design)
-    arms = _arms(registry, design, design.control or default_strategy(state, policy))
-    name = design.name or store.free_name(state, f"{_title(arms)}-{started.at:%Y%m%d}")
-    experiment = entry(name, arms, _cohort(design.cohort), policy, started, design)
+    _check_design(design)
+    arms = _build_arms(registry, design, design.control or default_strategy(state, policy))
+    name = design.name or store.unused_name(state, f"{_default_name(arms)}-{started.at:%Y%m%d}")
+    experiment = new_experiment(name, arms, _parse_cohort(design.cohort), policy, started, design)
     for other in store.active(state):
-        _refuse_overlap(experiment, other)
+        _refuse_shared_payments(experiment, other)
     for arm in arms:
         if arm.timing not in BUILT_IN_STRATEGIES:
             registry.load(arm.timing, state)
@@ -79,14 +83,15 @@ def start(registry: Registry, policy: Policy, design: Design, started: AuditStam
 
 
 def stop_all(registry: Registry, stopped: AuditStamp) -> list[Experiment]:
-    """Ends every experiment and hold that serves traffic. Shadow runs go on."""
-    serving = [one for one in store.active(registry.state()) if one.served]
-    return [store.stop(registry, one, stopped) for one in serving]
+    """Stop every experiment and traffic pin that serves traffic. Shadow runs continue."""
+    serving = [experiment for experiment in store.active(registry.state()) if experiment.served]
+    return [store.stop(registry, experiment, stopped) for experiment in serving]
 
 
 def resolve_strategy(registry: Registry, given: str | int) -> str:
-    plain = str(given).strip().lower()
-    return plain if plain in BUILT_IN_STRATEGIES else registry.resolve(given).version
+    """Return a built-in strategy's name, or the number of the version that `given` names."""
+    normalised = str(given).strip().lower()
+    return normalised if normalised in BUILT_IN_STRATEGIES else registry.resolve(given).version
 
 
 def routes_digest(document: Mapping[str, object]) -> str:
@@ -94,12 +99,14 @@ def routes_digest(document: Mapping[str, object]) -> str:
     return hashlib.sha256(routes).hexdigest()[:16]
 
 
-def _check(design: Design) -> None:
+def _check_design(design: ExperimentDesign) -> None:
     shares, criteria = list(design.treatments.values()), design.criteria
     if not 1 <= len(shares) + len(design.shadows) < MAX_ARMS:
-        raise InvalidInputError(f"name 1 to {MAX_ARMS - 1} timings to try or to shadow")
+        raise InvalidInputError(f"name 1 to {MAX_ARMS - 1} strategies to test or to shadow")
     if design.control and not shares:
-        raise InvalidInputError("a shadow run has no control: what serves now goes on serving")
+        raise InvalidInputError(
+            "a shadow run takes no --control: the current strategy keeps serving"
+        )
     if not (all(share >= 0.001 for share in shares) and sum(shares) <= 0.999):
         raise InvalidInputError(
             "a share is a fraction such as 0.1; each arm, the control too, needs 0.001 or more"
@@ -109,38 +116,42 @@ def _check(design: Design) -> None:
             f"an experiment runs for {MIN_WEEKS} to {MAX_WEEKS} whole weeks, to span a pay cycle"
         )
     if not (abs(criteria.min_lift) <= 100 and math.isfinite(criteria.max_extra_retries or 0)):
-        raise InvalidInputError("criteria are numbers, and a lift lies between -100 and 100 points")
+        raise InvalidInputError(
+            "--min-lift must be between -100 and 100, and --max-extra-retries must be finite"
+        )
 
 
-def _arms(registry: Registry, design: Design, control: str) -> list[Arm]:
+def _build_arms(registry: Registry, design: ExperimentDesign, control: str) -> list[Arm]:
     treated = [
         (resolve_strategy(registry, given), share) for given, share in design.treatments.items()
     ]
-    arms = [Arm(f"treatment-{_short(timing)}", timing, share) for timing, share in treated]
+    arms = [Arm(f"treatment-{_label(strategy)}", strategy, share) for strategy, share in treated]
     if arms:
         rest = round(1 - sum(arm.share for arm in arms), 9)
         arms.insert(0, Arm("control", resolve_strategy(registry, control), rest))
     if len({arm.timing for arm in arms}) < len(arms):
         raise InvalidInputError(
-            f"two arms have the same timing; the control is {arms[0].timing}, and --control"
+            f"two arms have the same strategy; the control is {arms[0].timing}, and --control"
             " names another"
         )
     shadows = dict.fromkeys(resolve_strategy(registry, given) for given in design.shadows)
     if "provider" in shadows:
-        raise InvalidInputError("the provider's times are not known beforehand: it cannot shadow")
-    return arms + [Arm(f"shadow-{_short(timing)}", timing, 0.0) for timing in shadows]
+        raise InvalidInputError(
+            "provider cannot be a shadow: its retry times are not known in advance"
+        )
+    return arms + [Arm(f"shadow-{_label(strategy)}", strategy, 0.0) for strategy in shadows]
 
 
-def _cohort(given: Mapping[str, Sequence[str]]) -> CohortFilter:
+def _parse_cohort(given: Mapping[str, Sequence[str]]) -> CohortFilter:
     cohort = {}
     for name, values in given.items():
         if name not in COHORT_FIELDS:
-            raise InvalidInputError(f"a cohort goes by {', '.join(COHORT_FIELDS)}; not {name!r}")
-        spell, listed = (
-            _SPELLINGS.get(name, clean_text),
-            [values] if isinstance(values, str) else values,
-        )
-        cohort[name] = sorted({(spell(value) or "").casefold() for value in listed} - {""})
+            raise InvalidInputError(
+                f"{name!r} is not a cohort field; use one of {', '.join(COHORT_FIELDS)}"
+            )
+        normalise = _NORMALISERS.get(name, clean_text)
+        listed = [values] if isinstance(values, str) else values
+        cohort[name] = sorted({(normalise(value) or "").casefold() for value in listed} - {""})
         choices, letters = _CHOICES.get(name), {"country": 2, "currency": 3}.get(name)
         if not cohort[name]:
             raise InvalidInputError(f"the cohort's {name} needs a value")
@@ -151,15 +162,15 @@ def _cohort(given: Mapping[str, Sequence[str]]) -> CohortFilter:
     return cohort
 
 
-def entry(
+def new_experiment(
     name: str,
     arms: list[Arm],
     cohort: CohortFilter,
     policy: Policy,
     started: AuditStamp,
-    design: Design | None = None,
+    design: ExperimentDesign | None = None,
 ) -> Experiment:
-    """With no design, it is a hold."""
+    """Build the record of an experiment, or of a traffic pin if there is no `design`."""
     return Experiment(
         name=name,
         arms=arms,
@@ -174,14 +185,14 @@ def entry(
     )
 
 
-def _refuse_overlap(new: Experiment, old: Experiment) -> None:
-    """A payment can be in one served arm only."""
+def _refuse_shared_payments(new: Experiment, old: Experiment) -> None:
+    """Refuse an experiment that could put a payment in two served arms at once."""
     closed = old.closes_at is not None and old.closes_at <= new.started.at
     shared = new.cohort.keys() & old.cohort.keys()
-    apart = any(set(new.cohort[name]).isdisjoint(old.cohort[name]) for name in shared)
-    if new.served and old.served and not closed and not apart:
+    disjoint = any(set(new.cohort[name]).isdisjoint(old.cohort[name]) for name in shared)
+    if new.served and old.served and not closed and not disjoint:
         raise InvalidInputError(
-            f"{old.name} {'holds at control' if old.is_pin else 'is running on'} some of the"
+            f"{old.name} {'is a traffic pin on' if old.is_pin else 'is running on'} some of the"
             f" same payments; end it with `recoup experiment stop {old.name}`"
         )
 
@@ -189,7 +200,7 @@ def _refuse_overlap(new: Experiment, old: Experiment) -> None:
 def _retire_finished(
     registry: Registry, state: RegistryState, policy: Policy, now: AuditStamp
 ) -> None:
-    """So that replicas do not keep their models loaded for ever."""
+    """Stop experiments that finished long ago, so that replicas can unload their models."""
     # The second window leaves time for the last outcomes to settle, so the last look still counts.
     longest = timedelta(days=2 * policy.base.ceiling.window_days)
     for old in store.active(state):
@@ -197,43 +208,58 @@ def _retire_finished(
             store.stop(registry, old, AuditStamp(now.actor, now.at, "It had finished."))
 
 
-def _title(arms: list[Arm]) -> str:
-    served = [_short(arm.timing) for arm in arms if arm.share]
+def _default_name(arms: list[Arm]) -> str:
+    served = [_label(arm.timing) for arm in arms if arm.share]
     return "-".join([*served[1:], "vs", served[0]]) if served else arms[0].name
 
 
-def _short(timing: str) -> str:
-    return timing if timing in BUILT_IN_STRATEGIES else f"v{timing}"
+def _label(strategy: str) -> str:
+    return strategy if strategy in BUILT_IN_STRATEGIES else f"v{strategy}"
 
 
 def return_to_control(
-    registry: Registry, policy: Policy, done: AuditStamp, behind: Collection[str], unsafe: bool
+    registry: Registry, policy: Policy, stamp: AuditStamp, losing: Collection[str], unsafe: bool
 ) -> list[Experiment]:
-    """The experiments that were stopped and the holds that were placed. A repeat does nothing.
+    """Move traffic to the control. Return the experiments stopped and the pins added.
 
-    `behind` names the experiments with a treatment under control. What is `unsafe`, such as a
-    duplicate charge, ends every running experiment, or with none puts all on fixed timing.
+    `losing` names the experiments whose treatment is worse than the control. An `unsafe` event,
+    such as a duplicate charge, stops every running experiment; if none is running, it pins all
+    traffic to the fixed schedule. Repeating the call changes nothing.
+
+    Stopping alone would give the traffic to the champion, which may be the treatment at fault. A
+    traffic pin keeps it on the control until a person stops the pin or promotes a version.
     """
     state = registry.state()
-    live = [one for one in store.active(state) if one.served]
-    running = [one for one in live if one.closes_at and done.at < one.closes_at]
-    ending = [one for one in live if one.name in behind or (unsafe and one in running)]
+    live = [experiment for experiment in store.active(state) if experiment.served]
+    running = [
+        experiment
+        for experiment in live
+        if experiment.closes_at and stamp.at < experiment.closes_at
+    ]
+    ending = [
+        experiment
+        for experiment in live
+        if experiment.name in losing or (unsafe and experiment in running)
+    ]
     changes = []
-    for one in ending:
-        control = one.arms[0].timing
-        # The hold goes first, so that traffic has left the treatment even if the stop then fails.
+    for experiment in ending:
+        control = experiment.arms[0].timing
+        # The pin is added first, so that traffic leaves the treatment even if the stop then fails.
         if unsafe or control != default_strategy(state, policy):
-            changes.append(_hold(registry, policy, done, control, one.cohort))
-        changes.append(store.stop(registry, one, done))
-    # Arms that a log names, and the registry does not, have no control that could be served.
-    foreign = set(behind) - {one.name for one in store.experiments(state)}
-    if (unsafe or foreign) and not ending and not any(one.is_pin for one in live):
-        changes.append(_hold(registry, policy, done, "fixed", {}))
+            changes.append(_add_pin(registry, policy, stamp, control, experiment.cohort))
+        changes.append(store.stop(registry, experiment, stamp))
+    # An experiment known only from a log's `arm` column has no control that Recoup could serve.
+    unregistered = set(losing) - {experiment.name for experiment in store.experiments(state)}
+    already_pinned = any(experiment.is_pin for experiment in live)
+    if (unsafe or unregistered) and not ending and not already_pinned:
+        changes.append(_add_pin(registry, policy, stamp, "fixed", {}))
     return changes
 
 
-def _hold(
-    registry: Registry, policy: Policy, done: AuditStamp, timing: str, cohort: CohortFilter
+def _add_pin(
+    registry: Registry, policy: Policy, stamp: AuditStamp, strategy: str, cohort: CohortFilter
 ) -> Experiment:
-    name = store.free_name(registry.state(), f"hold-{done.at:%Y%m%d}")
-    return store.add(registry, entry(name, [Arm("control", timing, 1.0)], cohort, policy, done))
+    name = store.unused_name(registry.state(), f"hold-{stamp.at:%Y%m%d}")
+    return store.add(
+        registry, new_experiment(name, [Arm("control", strategy, 1.0)], cohort, policy, stamp)
+    )

@@ -1,4 +1,4 @@
-"""An experiment's result, as of its latest weekly look."""
+"""Computes an experiment's result and verdict as of its latest weekly look."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -11,7 +11,7 @@ from recoup.domain.times import HOUR, to_datetime, to_micros
 from recoup.evaluation.experiments.enrolment import Enrolment
 from recoup.evaluation.experiments.flags import flags_of, sample_ratio_p
 from recoup.evaluation.experiments.lifecycle import MIN_WEEKS
-from recoup.evaluation.experiments.lift import MIN_CUSTOMERS, Ratio, Sample, estimate
+from recoup.evaluation.experiments.lift import MIN_CUSTOMERS, PaymentSample, RatioEstimate, estimate
 from recoup.evaluation.experiments.results import (
     ArmResult,
     CohortLift,
@@ -37,32 +37,36 @@ def measure(
     served: Served | None = None,
     pairs: Sequence[tuple[int, int]] | None = None,
 ) -> Result:
-    """`pairs` are the places of a control and a treatment: by default, each against the first."""
+    """Analyse the payments whose outcomes were final at the latest look.
+
+    `pairs` holds the (control, treatment) arm indices to contrast. By default, each treatment is
+    contrasted with the first arm.
+    """
     experiment, failed = enrolment.experiment, enrolment.failed
     weeks, waits = experiment.weeks or 1, outcomes.waits(failed)
     planned = weekly_looks(to_micros(experiment.started.at), weeks, failed["at"].to_numpy(), waits)
-    # A stop changes the timing of the payments still open, so they can never count.
+    # Stopping changes the strategy of the payments that are still open, so they can never count.
     until = (
         min(outcomes.now, to_micros(experiment.stopped.at)) if experiment.stopped else outcomes.now
     )
     looks = [look for look in planned if look.at <= until]
     counted = failed[failed["at"] + waits <= looks[-1].at] if looks else failed[:0]
-    weeks_counted = weeks * looks[-1].done if looks else 0.0
+    weeks_counted = weeks * looks[-1].fraction if looks else 0.0
     flags = flags_of(enrolment, outcomes, served)
-    judge = _Judge(experiment, outcomes, counted, looks, weeks_counted, flags)
-    to_come = [] if experiment.stopped else planned[len(looks) :]
-    each = [(0, index) for index in range(1, len(experiment.served))]
+    builder = _ContrastBuilder(experiment, outcomes, counted, looks, weeks_counted, flags)
+    future_looks = [] if experiment.stopped else planned[len(looks) :]
+    against_control = [(0, index) for index in range(1, len(experiment.served))]
     return Result(
         experiment=experiment,
-        status=status_of(experiment, outcomes.now, bool(to_come)),
+        status=status_of(experiment, outcomes.now, bool(future_looks)),
         payments=len(failed),
         counted=len(counted),
         weeks_counted=int(10 * weeks_counted) / 10,
         looked_at=to_datetime(looks[-1].at) if looks else None,
-        next_look_at=to_datetime(to_come[0].at) if to_come else None,
+        next_look_at=to_datetime(future_looks[0].at) if future_looks else None,
         sample_ratio_p=sample_ratio_p(enrolment),
         flags=flags,
-        contrasts=[judge.contrast(*pair) for pair in pairs or each],
+        contrasts=[builder.contrast(*pair) for pair in pairs or against_control],
         shadows=[_shadow(arm, enrolment.decisions) for arm in experiment.shadows],
     )
 
@@ -78,7 +82,9 @@ def status_of(
 
 
 @dataclass(frozen=True)
-class _Judge:
+class _ContrastBuilder:
+    """Contrasts pairs of arms on the payments `counted` at the latest look."""
+
     experiment: Experiment
     outcomes: Outcomes
     counted: pd.DataFrame
@@ -88,30 +94,37 @@ class _Judge:
 
     @property
     def alpha(self) -> float:
-        """The treatments share the chance of an error."""
+        """The significance level, with a Bonferroni correction for the number of treatments."""
         return ALPHA / (len(self.experiment.served) - 1)
 
     def contrast(self, control: int, treatment: int) -> Contrast:
-        own = self.counted[self.counted["arm"].isin((control, treatment))]
-        sample = Sample(
-            own["customer"].to_numpy(),
-            own["arm"].to_numpy() == treatment,
-            own["bucket"].to_numpy(np.int64) * 2 + (own["settling"].to_numpy() > 0),
-            *(own[name].fillna(0).to_numpy(float) for name in Sample._fields[3:]),
+        payments = self.counted[self.counted["arm"].isin((control, treatment))]
+        # Strata are by decline bucket, and by whether the payment takes days to settle.
+        settles_later = payments["settling"].to_numpy() > 0
+        sample = PaymentSample(
+            customer=payments["customer"].to_numpy(),
+            treated=payments["arm"].to_numpy() == treatment,
+            stratum=2 * payments["bucket"].to_numpy(np.int64) + settles_later,
+            **{
+                name: payments[name].fillna(0).to_numpy(float)
+                for name in ("value", "net", "recovered", "retries")
+            },
         )
-        found = estimate(sample)
-        lift = found.lift(critical_value(self.looks, self.alpha)) if found else None
-        verdict, why = verdict_on(lift, self.experiment.criteria, self.weeks_counted, self.flags)
+        estimates = estimate(sample)
+        lift = estimates.lift(critical_value(self.looks, self.alpha)) if estimates else None
+        verdict, why = verdict_by_criteria(
+            lift, self.experiment.criteria, self.weeks_counted, self.flags
+        )
         return Contrast(
-            control=self._arm(control, found.control if found else None),
-            treatment=self._arm(treatment, found.treatment if found else None),
+            control=self._arm(control, estimates.control if estimates else None),
+            treatment=self._arm(treatment, estimates.treatment if estimates else None),
             verdict=verdict,
             why=why,
             lift=lift,
-            cohorts=self._cohorts(own, sample) if found else [],
+            cohorts=self._cohorts(payments, sample) if estimates else [],
         )
 
-    def _arm(self, index: int, ratios: list[Ratio] | None) -> ArmResult:
+    def _arm(self, index: int, ratios: list[RatioEstimate] | None) -> ArmResult:
         customers = self.counted["customer"][self.counted["arm"] == index]
         net, recovery, retries = [round(r.value, 4) for r in ratios] if ratios else [None] * 3
         return ArmResult(
@@ -123,8 +136,10 @@ class _Judge:
             retries=retries,
         )
 
-    def _cohorts(self, own: pd.DataFrame, sample: Sample) -> list[CohortLift]:
-        cohorts = cohorts_of(self.outcomes.history, own.index.to_numpy()).drop(columns="issuer")
+    def _cohorts(self, payments: pd.DataFrame, sample: PaymentSample) -> list[CohortLift]:
+        cohorts = cohorts_of(self.outcomes.history, payments.index.to_numpy()).drop(
+            columns="issuer"
+        )
         large = [
             (str(kind), str(name), share, estimate(sample.where((column == name).to_numpy())))
             for kind, column in cohorts.items()
@@ -133,18 +148,20 @@ class _Judge:
         ]
         z = critical_value(self.looks, self.alpha / max(len(large), 1))
         return [
-            CohortLift(kind, name, round(share, 4), found.lift(z))
-            for kind, name, share, found in large
-            if found
+            CohortLift(kind, name, round(share, 4), estimates.lift(z))
+            for kind, name, share, estimates in large
+            if estimates
         ]
 
 
 def _shadow(arm: Arm, decisions: pd.DataFrame | None) -> Shadow:
-    both: Any = [] if decisions is None else decisions[["shadow", "retry_at"]].dropna().to_numpy()
+    shadowed: Any = (
+        [] if decisions is None else decisions[["shadow", "retry_at"]].dropna().to_numpy()
+    )
     hours = np.array(
         [
             (to_micros(times[arm.name]) - to_micros(at)) / HOUR
-            for times, at in both
+            for times, at in shadowed
             if arm.name in times
         ]
     )
@@ -156,27 +173,33 @@ def _shadow(arm: Arm, decisions: pd.DataFrame | None) -> Shadow:
     )
 
 
-def verdict_on(
+def verdict_by_criteria(
     lift: Lift | None, criteria: Criteria, weeks_counted: float, flags: Sequence[Flag]
 ) -> tuple[Verdict, str]:
-    """Harm may be called at any look. Acceptance waits for a whole pay cycle."""
+    """Test a lift against the criteria fixed at launch. Return the verdict and its reason.
+
+    `worse` can be declared at any look, but `better` needs a whole pay cycle of payments.
+    """
     if lift is None:
         return "inconclusive", (
             f"Each arm needs {MIN_CUSTOMERS} customers whose retry window has ended."
         )
     if lift.net.high < min(criteria.min_lift, 0):
-        return "worse", "The whole interval for net recovery lies under the control."
-    if spoiler := next((flag for flag in flags if flag.spoils), None):
-        return "inconclusive", spoiler.detail
+        return "worse", "The whole interval for net recovery lies below the control."
+    if invalidating := next((flag for flag in flags if flag.spoils), None):
+        return "inconclusive", invalidating.detail
     if lift.net.low <= criteria.min_lift:
         return "inconclusive", (
             f"The interval for net recovery does not lie above {criteria.min_lift:g} points."
         )
     if criteria.max_extra_retries is not None and lift.retries.high > criteria.max_extra_retries:
         return "inconclusive", (
-            f"It may use more than the {criteria.max_extra_retries:g} extra retries a payment that"
-            " the criteria allow."
+            f"It may use more than the {criteria.max_extra_retries:g} extra retries per payment"
+            " that the criteria allow."
         )
     if weeks_counted < MIN_WEEKS:
-        return "inconclusive", f"It is ahead, but {MIN_WEEKS} weeks of payments do not count yet."
+        return (
+            "inconclusive",
+            f"It is ahead, but fewer than {MIN_WEEKS} weeks of payments are final.",
+        )
     return "better", "The intervals meet the criteria that were fixed at launch."

@@ -1,9 +1,9 @@
-"""What randomised arms have shown."""
+"""The result of a randomised experiment."""
 
 from datetime import datetime
 from typing import Literal, TypeAlias
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from recoup.scheduling.arms import Arm, Experiment
 
@@ -19,10 +19,10 @@ class Interval(Struct, frozen=True):
 
 
 class Lift(Struct, frozen=True, kw_only=True):
-    """One arm less another.
+    """The treatment less the control.
 
-    `net` is in points of failed value, `recovery` in points of failed payments, and `retries` in
-    retries a failed payment.
+    `net` is in percentage points of the failed value, `recovery` in percentage points of the failed
+    payments, and `retries` in retries per failed payment.
     """
 
     payments: int
@@ -32,7 +32,7 @@ class Lift(Struct, frozen=True, kw_only=True):
 
 
 class CohortLift(Struct, frozen=True):
-    """`share` is the cohort's part of the payments. The intervals hold for all cohorts at once."""
+    """The lift in a cohort with a `share` of the payments. Intervals hold across all cohorts."""
 
     kind: str
     name: str
@@ -41,7 +41,7 @@ class CohortLift(Struct, frozen=True):
 
 
 class ArmResult(Struct, frozen=True, kw_only=True):
-    """In the units of `Lift`, and levelled to the same mix of declines as the other arms."""
+    """One arm's figures in the units of `Lift`, post-stratified to a common mix of declines."""
 
     arm: Arm
     customers: int
@@ -52,7 +52,7 @@ class ArmResult(Struct, frozen=True, kw_only=True):
 
 
 class Contrast(Struct, frozen=True, kw_only=True):
-    """`treatment` against `control`. There is no `lift` until each has enough customers."""
+    """A treatment against a control. `lift` is None until both have enough customers."""
 
     control: ArmResult
     treatment: ArmResult
@@ -63,17 +63,17 @@ class Contrast(Struct, frozen=True, kw_only=True):
 
 
 class Flag(Struct, frozen=True):
-    """A reason to doubt a result. One that `spoils` it stands in the way of any `better`."""
+    """A reason to doubt a result. A flag that invalidates the result rules out `better`."""
 
     kind: Literal[
         "sample_ratio", "not_served", "not_drawn", "policy_changed", "routing_changed", "no_rate"
     ]
     detail: str
-    spoils: bool = False
+    spoils: bool = field(default=False, name="spoils")
 
 
 class Shadow(Struct, frozen=True, kw_only=True):
-    """How a shadow's times differ from those served. It says nothing of what they would recover."""
+    """How a shadow arm's retry times differ from those served. It does not measure recovery."""
 
     arm: Arm
     decisions: int
@@ -82,7 +82,11 @@ class Shadow(Struct, frozen=True, kw_only=True):
 
 
 class Result(Struct, frozen=True, kw_only=True):
-    """Of the `payments` taken in, `counted` were final at the last look: `weeks_counted` worth."""
+    """An experiment's result as of its latest weekly look.
+
+    Of the enrolled `payments`, `counted` had final outcomes by then. They amount to `weeks_counted`
+    weeks of enrolment.
+    """
 
     experiment: Experiment
     status: Literal["running", "finishing", "finished", "stopped"]

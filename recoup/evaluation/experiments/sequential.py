@@ -1,8 +1,8 @@
-"""How wide an interval must be for it to hold at every weekly look at once.
+"""The group sequential test with weekly looks, and the sample size that gives it 80% power.
 
-These are repeated confidence intervals (Jennison and Turnbull), with the error spent by the
-calendar (Lan and DeMets): once a share t of the experiment counts, alpha * t ** 2 of it. The last
-interval is then about a tenth wider than that of a single look.
+The intervals are repeated confidence intervals (Jennison and Turnbull), which hold at all looks at
+once. Alpha is spent by calendar time (Lan and DeMets): alpha * t ** 2 once a fraction t of the
+experiment counts. The last interval is about a tenth wider than that of a single look.
 """
 
 import math
@@ -19,63 +19,73 @@ from recoup.numeric.arrays import Array
 
 WEEK = 7 * DAY
 ALPHA = 0.05
-_POINTS = 200
-_WIDEST = 8.0
+_GRID_POINTS = 200
+_MAX_Z = 8.0
 POWER = 0.8
 _SHARES = (0.1, 0.2, 0.3, 0.5)
-# The standard deviation of one payment's recovery, at its largest.
-_SPREAD = 0.5
+# The largest possible standard deviation of whether one payment is recovered.
+_MAX_DEVIATION = 0.5
 
 
 class Look(NamedTuple):
-    """By the instant `at`, this many payments were final: a share `done` of those planned."""
+    """An interim analysis at the time `at`.
+
+    By then the outcomes of `payments` payments are final: a `fraction` of the planned experiment.
+    """
 
     at: int
     payments: int
-    done: float
+    fraction: float
 
 
 def weekly_looks(started_at: int, weeks: int, failed_at: Array, waits: Array) -> list[Look]:
-    """Every look that has something new to count, up to the one that has all. No outcome enters."""
+    """Plan the looks, from the first with a final payment to the one that has them all.
+
+    `waits` is the time from each failure until its outcome is final. The plan uses no outcomes.
+    """
     final_at = np.sort(failed_at + waits)
     lengths, counts = np.unique(waits, return_counts=True)
     looks = [Look(started_at, 0, 0.0)]
-    while len(waits) and looks[-1].done < 1:
+    while len(waits) and looks[-1].fraction < 1:
         at = looks[-1].at + WEEK
-        to_come = np.clip(1 - (at - started_at - lengths) / (weeks * WEEK), 0, 1)
+        remaining = np.clip(1 - (at - started_at - lengths) / (weeks * WEEK), 0, 1)
         counted = int(np.searchsorted(final_at, at, "right"))
-        looks.append(Look(at, counted, 1 - float(np.average(to_come, weights=counts))))
-    return [look for look in looks if look.done > 0]
+        looks.append(Look(at, counted, 1 - float(np.average(remaining, weights=counts))))
+    return [look for look in looks if look.fraction > 0]
 
 
 def critical_value(looks: Sequence[Look], alpha: float = ALPHA) -> float:
-    """How many standard errors lie on each side of the estimate, at the last of these looks."""
-    # Where the sum of the evidence may lie, among the runs that no earlier interval missed.
-    indices, probabilities, size_before = np.zeros(1), np.ones(1), 0.0
-    z = _WIDEST
+    """Return the interval's half-width, in standard errors, at the last of these looks."""
+    # The distribution of the score statistic on a grid, over the paths that have not yet crossed a
+    # boundary.
+    grid, probabilities, size_before = np.zeros(1), np.ones(1), 0.0
+    z = _MAX_Z
     for look in looks:
-        # A week with next to no payments is taken to have a few, which only widens the interval.
+        # A week with almost no payments is treated as having a few, which only widens the interval.
         size = max(look.payments, size_before * 1.002, 1e-9)
-        step, spread = np.sqrt(size - size_before), np.sqrt(size)
-        z = _bound(indices / step, probabilities, spread / step, 1 - alpha * look.done**2)
-        edges = np.linspace(-z * spread, z * spread, _POINTS + 1)
-        probabilities = np.diff(ndtr((edges[:, None] - indices) / step) @ probabilities)
-        indices, size_before = (edges[1:] + edges[:-1]) / 2, size
+        step, deviation = np.sqrt(size - size_before), np.sqrt(size)
+        z = _boundary(grid / step, probabilities, deviation / step, 1 - alpha * look.fraction**2)
+        edges = np.linspace(-z * deviation, z * deviation, _GRID_POINTS + 1)
+        probabilities = np.diff(ndtr((edges[:, None] - grid) / step) @ probabilities)
+        grid, size_before = (edges[1:] + edges[:-1]) / 2, size
     return z
 
 
-def _bound(indices: Array, probabilities: Array, spread: float, kept: float) -> float:
-    """The z within which the share `kept` of all runs still lies, by bisection."""
-    low, high = min(float(-ndtri((1 - kept) / 2)), _WIDEST), _WIDEST
+def _boundary(grid: Array, probabilities: Array, deviation: float, coverage: float) -> float:
+    """Find by bisection the z that keeps the share `coverage` of all paths inside."""
+    low, high = min(float(-ndtri((1 - coverage) / 2)), _MAX_Z), _MAX_Z
     for _ in range(24):
         z = (low + high) / 2
-        inside = probabilities @ (ndtr(z * spread - indices) - ndtr(-z * spread - indices))
-        low, high = (z, high) if inside < kept else (low, z)
+        inside = probabilities @ (ndtr(z * deviation - grid) - ndtr(-z * deviation - grid))
+        low, high = (z, high) if inside < coverage else (low, z)
     return high
 
 
-class Sizing(Struct, frozen=True, kw_only=True):
-    """`detects_points` is the lift it would find: more than was asked if a year is too short."""
+class ExperimentSize(Struct, frozen=True, kw_only=True):
+    """A suggested experiment, and the command that starts it.
+
+    `detects_points` is the minimum detectable lift. It exceeds the target if a year is too short.
+    """
 
     share: float
     weeks: int
@@ -84,30 +94,34 @@ class Sizing(Struct, frozen=True, kw_only=True):
     command: str
 
 
-def size_for(
-    control: str, treatment: str, lift: float, payments_a_week: float, values: Array | None = None
-) -> Sizing:
-    """The shortest experiment, on the smallest share, that finds `lift` points 80% of the time.
+def size_experiment(
+    control: str, treatment: str, lift: float, payments_per_week: float, values: Array | None = None
+) -> ExperimentSize:
+    """Find the shortest experiment, on the smallest share, with 80% power for `lift` points.
 
-    `values` are typical failed payments' amounts in one currency: uneven ones need a larger sample.
+    `values` are typical failed amounts in one currency. Uneven amounts need a larger sample.
     """
     known = np.ones(1) if values is None else values[values > 0]
-    unevenness = float(np.mean(known**2) / np.mean(known) ** 2) if len(known) else 1.0
-    weekly = max(payments_a_week, 1e-3)
+    design_effect = float(np.mean(known**2) / np.mean(known) ** 2) if len(known) else 1.0
+    weekly = max(payments_per_week, 1e-3)
     for weeks in (*range(MIN_WEEKS, 13), 16, 20, 26, 39, MAX_WEEKS):
         looks = [Look(week, week, week / weeks) for week in range(1, weeks + 1)]
-        reach = critical_value(looks) + float(ndtri(POWER))
+        required_z = critical_value(looks) + float(ndtri(POWER))
         for share in _SHARES:
-            error = 100 * _SPREAD * math.sqrt(unevenness / (weekly * weeks * share * (1 - share)))
-            if reach * error <= abs(lift):
+            standard_error = (
+                100
+                * _MAX_DEVIATION
+                * math.sqrt(design_effect / (weekly * weeks * share * (1 - share)))
+            )
+            if required_z * standard_error <= abs(lift):
                 break
-        if reach * error <= abs(lift):
+        if required_z * standard_error <= abs(lift):
             break
-    return Sizing(
+    return ExperimentSize(
         share=share,
         weeks=weeks,
         payments=round(weekly * weeks),
-        detects_points=round(min(reach * error, 100), 1),
+        detects_points=round(min(required_z * standard_error, 100), 1),
         command=(
             f"recoup experiment start {treatment} --control {control}"
             f" --share {share:g} --weeks {weeks}"

@@ -1,1 +1,1 @@
-"""What became of each payment in a log or the ledger."""
+"""The outcome of each payment in a log or the ledger."""

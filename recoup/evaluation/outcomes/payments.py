@@ -18,12 +18,15 @@ from recoup.policy_gate.log_history import history_of
 from recoup.policy_gate.policy import Policy
 from recoup.policy_gate.replay import Breaches, breaches_at, effective_policies, merchant_attempts
 
-_GIVEN_BACK = ("payment_disputed", "payment_refunded")
+_REVERSAL_EVENTS = ("payment_disputed", "payment_refunded")
 
 
 @dataclass(frozen=True)
 class Outcomes:
-    """`payments` and `tries` are as `tally` gives them. All is known up to the instant `now`."""
+    """The payments of a log, as known at the time `now`.
+
+    `payments` has a `tally.PAYMENT` for each payment, and `tries` a `tally.ATTEMPT` for each fact.
+    """
 
     log: Log
     policy: Policy
@@ -34,7 +37,7 @@ class Outcomes:
 
     @classmethod
     def of(cls, log: Log, policy: Policy, now: int | None = None) -> "Outcomes":
-        """By default, a log is taken to end with its last attempt."""
+        """Tally a log. `now` defaults to the time of its last attempt."""
         history = history_of(log, policy)
         facts = history.facts
         payments, tries = tally(history, log.attempts["arm"].notna().to_numpy())
@@ -44,7 +47,7 @@ class Outcomes:
 
     @cached_property
     def firsts(self) -> Array:
-        """The places of the merchant's first attempts, in time order."""
+        """The indices of the merchant's first attempts in the history, in time order."""
         return np.flatnonzero(self.tries["number"] == 0)
 
     @cached_property
@@ -53,25 +56,28 @@ class Outcomes:
 
     @cached_property
     def dollars_a_unit(self) -> Array:
-        """For each profile's minor unit; NaN if the policy has no rate."""
+        """The US dollar value of each profile's minor unit, or NaN if the policy has no rate."""
         return np.array([self.policy.usd(1, p.currency) for p in self.history.profiles], float)
 
     @cached_property
     def failed(self) -> pd.DataFrame:
-        """The payments whose first attempt failed, in time order, indexed by that attempt's place.
+        """The payments whose first attempt failed, in time order, by that attempt's index.
 
-        `value`, `collected`, `kept`, `fees` and `net` are US dollars, and NaN with no rate.
+        `value`, `collected`, `kept`, `fees` and `net` are in US dollars, and NaN if the currency
+        has no rate. `kept` is what was collected less refunds and disputes. `window`, `settling`
+        and `span` are durations: the retry window, the time a debit takes to settle, and the time
+        to the last scheduled retry. `way` is the AttemptKind that paid it, or NONE.
         """
         indices = self.firsts[self.history.facts["kind"][self.firsts] == FactKind.FAILED]
         first = self.history.facts[indices]
-        own, rate = self.payments[first["payment"]], self.dollars_a_unit[first["profile"]]
-        billed, way = own["billed"], own["way"]
-        taken = np.where(own["paid_otherwise"], billed, own["collected"])
+        totals, rate = self.payments[first["payment"]], self.dollars_a_unit[first["profile"]]
+        billed, way = totals["billed"], totals["way"]
+        taken = np.where(totals["paid_otherwise"], billed, totals["collected"])
         collected = np.minimum(taken, billed)
         # Refunding a duplicate charge leaves the payment paid.
-        kept = np.clip(taken - self._given_back(first, collected), 0, billed)
-        window, settling, retry_cost = self._effective(first)
-        fees = own["retries"] * retry_cost + self._fines()[first["payment"]]
+        kept = np.clip(taken - self._reversed_amounts(first, collected), 0, billed)
+        window, settling, retry_cost = self._policy_limits(first)
+        fees = totals["retries"] * retry_cost + self._network_fees()[first["payment"]]
         columns: dict[str, Any] = {
             name: first[name] for name in ("payment", "customer", "profile", "bucket", "at")
         }
@@ -79,8 +85,8 @@ class Outcomes:
             "row": first["source"],
             "window": window,
             "settling": settling,
-            "span": np.maximum(own["last_timed_at"] - first["at"], 0),
-            "retries": own["retries"],
+            "span": np.maximum(totals["last_timed_at"] - first["at"], 0),
+            "retries": totals["retries"],
             "way": way,
             "recovered": way != NONE,
             "churned": self._churned(first, way == NONE),
@@ -90,7 +96,7 @@ class Outcomes:
             "value": billed * rate,
             "collected": collected * rate,
             "kept": kept * rate,
-            "fees": fees + 0 * rate,
+            "fees": np.where(np.isnan(rate), np.nan, fees),
             "net": kept * rate - fees,
         }
         return pd.DataFrame(columns, index=indices)
@@ -108,20 +114,21 @@ class Outcomes:
         waits: Array = np.maximum(failed["window"].to_numpy(), retried_for)
         return waits + failed["settling"].to_numpy()
 
-    def _effective(self, first: Array) -> tuple[Array, Array, Array]:
-        """Each payment's window, time to settle and cost of a retry."""
+    def _policy_limits(self, first: Array) -> tuple[Array, Array, Array]:
+        """Return each payment's retry window, time to settle and cost per retry."""
         kinds = first["profile"], first["bucket"], first["at"]
         effective, which = effective_policies(self.history, self.policy, *kinds)
-        window = np.array([days(t.window_days) for t in effective], np.int64)
+        window = np.array([days(policy.window_days) for policy in effective], np.int64)
         settling = np.array(
-            [days(t.rail.settles_in_days) if t.rail else 0 for t in effective], np.int64
+            [days(policy.rail.settles_in_days) if policy.rail else 0 for policy in effective],
+            np.int64,
         )
-        cost = np.array([t.schedule.retry_cost for t in effective], float)
+        cost = np.array([policy.schedule.retry_cost for policy in effective], float)
         return window[which], settling[which], cost[which]
 
-    def _given_back(self, first: Array, collected: Array) -> Array:
-        """Disputes and refunds, in minor units. One that names no amount is for all of it."""
-        events = [event for event in self.log.events if event.type in _GIVEN_BACK]
+    def _reversed_amounts(self, first: Array, collected: Array) -> Array:
+        """Sum disputes and refunds in minor units. One with no amount reverses the whole."""
+        events = [event for event in self.log.events if event.type in _REVERSAL_EVENTS]
         whole = {event.payment_id for event in events if event.amount_minor is None}
         amounts = _stated_amounts(events)
         if not amounts:
@@ -130,29 +137,33 @@ class Outcomes:
         stated = pd.Series(amounts).reindex(ids, fill_value=0).to_numpy(np.int64)
         return np.where(ids.isin(whole), np.maximum(stated, collected), stated)
 
-    def _fines(self) -> Array:
-        """For each payment, the networks' likely fees for attempts that broke their rules."""
+    def _network_fees(self) -> Array:
+        """Estimate each payment's network fees for attempts that broke the networks' rules."""
         found, attempts = self.breaches.found, self.log.attempts
         by_row = np.zeros(len(attempts))
         np.maximum.at(by_row, found["row"], found["low"])
         return np.bincount(attempts["payment_id"].cat.codes, by_row, self.history.payments)
 
     def _churned(self, first: Array, unpaid: Array) -> Array:
-        """The first unpaid failure of each customer who has paid nothing since."""
+        """Mark the first unpaid failure of each customer who has paid nothing since."""
         facts = self.history.facts
         paid_at = np.full(facts["customer"].max(initial=0) + 1, NEVER)
         paid = facts["kind"] == FactKind.SUCCEEDED
         np.maximum.at(paid_at, facts["customer"][paid], facts["at"][paid])
         otherwise = self.payments["way"][first["payment"]] == AttemptKind.CUSTOMER
         np.maximum.at(paid_at, first["customer"][otherwise], first["at"][otherwise])
-        gone = np.flatnonzero(unpaid & (first["at"] > paid_at[first["customer"]]))
+        lapsed = np.flatnonzero(unpaid & (first["at"] > paid_at[first["customer"]]))
         churned = np.zeros(len(first), bool)
-        churned[gone[np.unique(first["customer"][gone], return_index=True)[1]]] = True
+        churned[lapsed[np.unique(first["customer"][lapsed], return_index=True)[1]]] = True
         return churned
 
 
 def _stated_amounts(events: list[Event]) -> dict[str | None, int]:
-    """By payment. Exports taken on different days each give a charge's refunds so far."""
+    """Sum the reversed amounts by payment.
+
+    Exports taken on different days each repeat a charge's refunds so far, so the sum for a charge
+    is capped at its largest running total.
+    """
     by_charge: dict[tuple[str | None, str | None], list[tuple[int, int]]] = defaultdict(list)
     for event in events:
         amount, total = event.amount_minor or 0, event.refunded_total_minor

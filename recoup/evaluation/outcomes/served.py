@@ -1,4 +1,4 @@
-"""What only the ledger knows: the decisions that were served, their policies, and incidents."""
+"""Reads what the ledger has and a log lacks: decisions, their policies, charges and incidents."""
 
 from dataclasses import dataclass
 from datetime import datetime
@@ -15,11 +15,11 @@ from recoup.policy_gate.policy import Policy
 from recoup.policy_gate.policy_file import load_policy
 
 
-class _Route(msgspec.Struct, gc=False):
+class _RouteFields(msgspec.Struct, gc=False):
     kind: str = "same"
 
 
-class _Decision(msgspec.Struct, gc=False):
+class _DecisionFields(msgspec.Struct, gc=False):
     """The few fields that reports read. Skipping the rest makes decoding several times faster."""
 
     decision_id: str
@@ -30,18 +30,19 @@ class _Decision(msgspec.Struct, gc=False):
     timing_method: str | None = None
     fallback: str | None = None
     retry_at: datetime | None = None
-    route: _Route | None = None
+    route: _RouteFields | None = None
     shadow: dict[str, datetime] | None = None
 
 
-_decode = msgspec.json.Decoder(_Decision).decode
+_decode = msgspec.json.Decoder(_DecisionFields).decode
 
 
 @dataclass(frozen=True)
 class Served:
-    """`decisions` has a row for each, oldest first. `policies` go by digest.
+    """The service's own records.
 
-    `charges` are the worker's, by decision id, with `latency_ms` and `seconds_to_reconcile`.
+    `decisions` has a row for each decision, oldest first. `policies` is keyed by digest. `charges`
+    holds the worker's charges by decision id, with `latency_ms` and `seconds_to_reconcile`.
     """
 
     decisions: pd.DataFrame
@@ -58,36 +59,36 @@ class Served:
 def read_served(connection: sa.Connection) -> Served:
     table = schema.decisions
     query = sa.select(table.c.decided_at, table.c.body).where(~table.c.aside).order_by(table.c.id)
-    times, made = [], []
+    times, decoded = [], []
     for at, body in connection.execute(query.execution_options(yield_per=10_000)):
         times.append(at)
-        made.append(_decode(body))
+        decoded.append(_decode(body))
     columns: dict[str, Any] = {
-        name: pd.Series([getattr(one, name) for one in made], dtype=object)
-        for name in _Decision.__struct_fields__
+        name: pd.Series([getattr(item, name) for item in decoded], dtype=object)
+        for name in _DecisionFields.__struct_fields__
     }
-    columns["route"] = pd.Series([one.route and one.route.kind for one in made], dtype=object)
+    columns["route"] = pd.Series([item.route and item.route.kind for item in decoded], dtype=object)
     decisions = pd.DataFrame(columns | {"at": pd.Series(times, dtype="int64")})
     stored = lookups.stored_policies(connection, set(decisions["policy_digest"]))
-    policies = {one.digest: _revived(one) for one in stored}
+    policies = {item.digest: _policy_from(item) for item in stored}
     return Served(decisions, _charges(connection), policies, lookups.incidents(connection))
 
 
 def policy_last_served(connection: sa.Connection) -> Policy | None:
     query = sa.select(schema.decisions.c.body).order_by(schema.decisions.c.id.desc()).limit(1)
     digests = [_decode(body).policy_digest for body in connection.scalars(query)]
-    return next(map(_revived, lookups.stored_policies(connection, digests)), None)
+    return next(map(_policy_from, lookups.stored_policies(connection, digests)), None)
 
 
 def _charges(connection: sa.Connection) -> pd.DataFrame:
     times = {
-        one.charge.decision_id: (one.latency_ms, one.seconds_to_reconcile)
-        for one in charge_records(connection)
+        item.charge.decision_id: (item.latency_ms, item.seconds_to_reconcile)
+        for item in charge_records(connection)
     }
     columns = ["latency_ms", "seconds_to_reconcile"]
     return pd.DataFrame(list(times.values()), list(times), columns, float)
 
 
-def _revived(stored: lookups.StoredPolicy) -> Policy:
-    """A key that is newer than the policy takes its default."""
+def _policy_from(stored: lookups.StoredPolicy) -> Policy:
+    """Rebuild a stored policy. Keys added in later releases take their defaults."""
     return Policy(overlay(load_policy().document, stored.document), stored.text)

@@ -1,4 +1,4 @@
-"""One pass over a history: what became of each payment, and what kind of try each attempt was."""
+"""One pass over a history that totals each payment and classifies each attempt."""
 
 from enum import IntEnum
 from typing import Any
@@ -12,7 +12,7 @@ from recoup.policy_gate.history import NONE, FactKind, History
 
 
 class AttemptKind(IntEnum):
-    """How a payment was tried or paid. Only TIMING is to the credit of a schedule."""
+    """What caused an attempt or a payment. Only TIMING is credited to the retry strategy."""
 
     FIRST_ATTEMPT = 0
     TIMING = 1
@@ -21,8 +21,9 @@ class AttemptKind(IntEnum):
     CUSTOMER = 4
 
 
-# `first`, `last` and `armed` are places: of the merchant's first and last attempts, and of the
-# first that names an arm. `way` is how the payment was paid in full, or NONE.
+# `first`, `last` and `armed` are indices into the history: of the merchant's first and last
+# attempts, and of the first attempt that names an arm. `way` is the AttemptKind that paid the
+# payment in full, or NONE.
 PAYMENT = np.dtype(
     [
         *((name, "i8") for name in ("billed", "collected", "last_timed_at", "overpaid_at")),
@@ -33,22 +34,27 @@ PAYMENT = np.dtype(
     ],
     align=True,
 )
-# For each fact. `number` is 0 for a first attempt, and NONE for all but the merchant's attempts.
-# `before` is the place of the merchant's previous attempt.
-TRY = np.dtype([("number", "i4"), ("before", "i4"), ("way", "i1")], align=True)
-_UNTOUCHED = np.array((0, 0, NEVER, FOREVER, NONE, NONE, NONE, 0, NONE, False, False), PAYMENT)
+# `number` is 0 for a first attempt, and NONE for any fact but an attempt by the merchant. `before`
+# is the index of the merchant's previous attempt, and `way` is an AttemptKind.
+ATTEMPT = np.dtype([("number", "i4"), ("before", "i4"), ("way", "i1")], align=True)
+_EMPTY_PAYMENT = np.array((0, 0, NEVER, FOREVER, NONE, NONE, NONE, 0, NONE, False, False), PAYMENT)
 
 
-def tally(history: History, names_arm: Array) -> tuple[Array, Array]:
-    """A PAYMENT for each payment and a TRY for each fact. `names_arm` goes by the log's rows."""
-    payments = _UNTOUCHED.repeat(history.payments)
-    tries = np.array((NONE, NONE, NONE), TRY).repeat(len(history.facts))
-    _walk(history.facts, names_arm, np.full(len(history.cards), NEVER), payments, tries)
-    return payments, tries
+def tally(history: History, has_arm: Array) -> tuple[Array, Array]:
+    """Return a PAYMENT for each payment and an ATTEMPT for each fact.
+
+    `has_arm` says, for each row of the log, whether it names an experiment arm.
+    """
+    payments = _EMPTY_PAYMENT.repeat(history.payments)
+    attempts = np.array((NONE, NONE, NONE), ATTEMPT).repeat(len(history.facts))
+    _tally_facts(history.facts, has_arm, np.full(len(history.cards), NEVER), payments, attempts)
+    return payments, attempts
 
 
 @compiled
-def _walk(facts: Array, names_arm: Array, updated_at: Array, payments: Array, tries: Array) -> None:
+def _tally_facts(
+    facts: Array, has_arm: Array, updated_at: Array, payments: Array, attempts: Array
+) -> None:
     for index in range(len(facts)):
         fact = facts[index]
         if fact["kind"] == FactKind.UPDATED:
@@ -58,33 +64,33 @@ def _walk(facts: Array, names_arm: Array, updated_at: Array, payments: Array, tr
             if payment["way"] == NONE:
                 payment["way"], payment["paid_otherwise"] = AttemptKind.CUSTOMER, True
         elif fact["kind"] < FactKind.RESERVED:
-            payment, one = payments[fact["payment"]], tries[index]
-            one["way"] = AttemptKind.CUSTOMER
+            payment, attempt = payments[fact["payment"]], attempts[index]
+            attempt["way"] = AttemptKind.CUSTOMER
             if not fact["by_customer"]:
-                _count_try(facts, index, updated_at[fact["card"]], payment, one)
-                if payment["armed"] == NONE and names_arm[fact["source"]]:
+                _count_attempt(facts, index, updated_at[fact["card"]], payment, attempt)
+                if payment["armed"] == NONE and has_arm[fact["source"]]:
                     payment["armed"] = index
-            _count_money(fact, payment, one["way"])
+            _count_money(fact, payment, attempt["way"])
 
 
 @compiled_helper
-def _count_try(facts: Array, index: int, updated_at: int, payment: Any, one: Any) -> None:
+def _count_attempt(facts: Array, index: int, updated_at: int, payment: Any, attempt: Any) -> None:
     fact = facts[index]
-    one["before"], payment["last"] = payment["last"], index
+    attempt["before"], payment["last"] = payment["last"], index
     if payment["first"] == NONE:
-        payment["first"], one["number"], one["way"] = index, 0, AttemptKind.FIRST_ATTEMPT
+        payment["first"], attempt["number"], attempt["way"] = index, 0, AttemptKind.FIRST_ATTEMPT
         return
     first = facts[payment["first"]]
     payment["retries"] += 1
-    one["number"] = payment["retries"]
+    attempt["number"] = payment["retries"]
     if fact["details_changed"] or fact["card"] != first["card"] or updated_at > first["at"]:
         payment["updated"] = True
     if payment["updated"]:
-        one["way"] = AttemptKind.CARD_UPDATE
+        attempt["way"] = AttemptKind.CARD_UPDATE
     elif fact["manual"]:
-        one["way"] = AttemptKind.MANUAL
+        attempt["way"] = AttemptKind.MANUAL
     else:
-        one["way"], payment["last_timed_at"] = AttemptKind.TIMING, fact["at"]
+        attempt["way"], payment["last_timed_at"] = AttemptKind.TIMING, fact["at"]
 
 
 @compiled_helper

@@ -1,4 +1,4 @@
-"""Moves the champion alias, and records who did, when and why."""
+"""Moves the champion alias, and records who moved it, when and why."""
 
 import getpass
 from datetime import UTC, datetime
@@ -11,13 +11,17 @@ from recoup.domain.errors import InvalidInputError
 from recoup.domain.masking import mask
 from recoup.training.registry.registry import CHAMPION, MODEL_NAME, Registry, RegistryState
 
-# One tag a change, so that no change can overwrite another's record.
+# Each change has its own tag, so that none can overwrite the record of another.
 _TAG = "recoup.change."
 MAX_REASON, MAX_ACTOR = 600, 100
 
 
 class Change(Struct, frozen=True, kw_only=True):
-    """`champion` is None when timing went back to the rules. `verdict` is None when forced."""
+    """A promotion or rollback.
+
+    `champion` is None if retries went back to being timed by rules. `verdict` is None for a forced
+    promotion and for a rollback.
+    """
 
     format: int = 1
     action: Literal["promote", "rollback"]
@@ -30,7 +34,7 @@ class Change(Struct, frozen=True, kw_only=True):
 
 
 def changes(state: RegistryState) -> list[Change]:
-    """Oldest first."""
+    """List every promotion and rollback, oldest first."""
     keys = sorted(key for key in state.tags if key.startswith(_TAG))
     return [msgspec.json.decode(state.tags[key], type=Change) for key in keys]
 
@@ -42,7 +46,7 @@ def promote(
     reason: str | None = None,
     verdict: str | None = None,
 ) -> Change:
-    """Give the version all traffic. One that will not load is refused."""
+    """Make the version the champion, unless it fails to load."""
     state = registry.state()
     registry.load(version, state)
     change = Change(
@@ -54,16 +58,16 @@ def promote(
         reason=reason_text(reason),
         verdict=verdict,
     )
-    return _make(registry, change)
+    return _apply(registry, change)
 
 
 def roll_back(registry: Registry, actor: str | None = None, reason: str | None = None) -> Change:
-    """Undo the latest promotion that still stands."""
+    """Undo the latest promotion that has not already been undone."""
     state = registry.state()
     if state.champion is None:
-        raise InvalidInputError("there is no champion to roll back: the rules time retries")
-    existing = {one.version for one in registry.versions()} - {state.champion}
-    earlier = [version for version in _succession(state) if version in existing]
+        raise InvalidInputError("there is no champion to roll back: retries are timed by rules")
+    existing = {entry.version for entry in registry.versions()} - {state.champion}
+    earlier = [version for version in _champion_history(state) if version in existing]
     change = Change(
         action="rollback",
         champion=earlier[-1] if earlier else None,
@@ -72,12 +76,13 @@ def roll_back(registry: Registry, actor: str | None = None, reason: str | None =
         at=datetime.now(UTC),
         reason=reason_text(reason),
     )
-    return _make(registry, change)
+    return _apply(registry, change)
 
 
 def actor_name(given: str | None) -> str:
+    """Return the given name, or else the login name."""
     if given and given.strip():
-        return _bounded(given, "actor", MAX_ACTOR)
+        return _checked_text(given, "actor", MAX_ACTOR)
     try:
         return getpass.getuser()
     except (KeyError, OSError):
@@ -86,29 +91,30 @@ def actor_name(given: str | None) -> str:
 
 
 def reason_text(given: str | None) -> str | None:
-    return _bounded(given, "reason", MAX_REASON) if given else None
+    return _checked_text(given, "reason", MAX_REASON) if given else None
 
 
-def _bounded(text: str, name: str, most: int) -> str:
-    if len(text) > most:
-        raise InvalidInputError(f"the {name} may have {most} characters")
+def _checked_text(text: str, name: str, max_length: int) -> str:
+    """Refuse text that is too long, and mask any card number in it."""
+    if len(text) > max_length:
+        raise InvalidInputError(f"the {name} may have at most {max_length} characters")
     return mask(" ".join(text.split()))
 
 
-def _succession(state: RegistryState) -> list[str | None]:
-    """The champions that were never rolled back, oldest first."""
-    line: list[str | None] = []
+def _champion_history(state: RegistryState) -> list[str | None]:
+    """List the champions that were never rolled back, oldest first."""
+    champions: list[str | None] = []
     for change in changes(state):
         if change.action == "promote":
             # `previous` also covers an alias that someone moved in MLflow itself.
-            line += [change.previous, change.champion]
+            champions += [change.previous, change.champion]
         else:
-            line = [version for version in line if version != change.previous]
-    return line
+            champions = [version for version in champions if version != change.previous]
+    return champions
 
 
-def _make(registry: Registry, change: Change) -> Change:
-    # The record goes first: a change with no record is worse than a record of one that failed.
+def _apply(registry: Registry, change: Change) -> Change:
+    # The record is written first: an unrecorded change is worse than the record of a failed one.
     key = f"{_TAG}{change.at:%Y%m%dT%H%M%S.%f}"
     registry.set_tag(key, msgspec.json.encode(change).decode())
     with registry.store.client() as client:

@@ -11,7 +11,7 @@ from msgspec import Struct
 
 from recoup.domain.errors import NotFoundError, RecoupError
 from recoup.model import Model
-from recoup.training.registry.store import Store
+from recoup.training.registry.store import TrackingStore
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient
@@ -24,7 +24,10 @@ TIMING_FOLDER = f"{MODEL_FOLDER}/artifacts/timing"
 
 
 class RegistryState(Struct, frozen=True):
-    """`created` tells this registered model from an earlier one that had its name."""
+    """The registered model's aliases and tags.
+
+    `created` is its creation time, which tells it from an earlier model of the same name.
+    """
 
     created: int = 0
     aliases: dict[str, str] = {}
@@ -36,7 +39,7 @@ class RegistryState(Struct, frozen=True):
 
 
 class Version(Struct, frozen=True, kw_only=True):
-    """The model saw no outcome that became known after `trained_until`."""
+    """A registered version. Its model saw no outcome that became known after `trained_until`."""
 
     version: str
     run_id: str
@@ -48,15 +51,17 @@ class Version(Struct, frozen=True, kw_only=True):
 
 
 class BrokenModelError(RecoupError):
-    """MLflow answers, and the version's files are missing or unreadable."""
+    """MLflow is reachable, but the version's files are missing or unreadable."""
 
 
 class Registry:
+    """Reads and writes Recoup's registered model in MLflow."""
+
     def __init__(self, tracking_uri: str, home: Path) -> None:
-        self.store, self.home = Store(tracking_uri, home), home
+        self.store, self.home = TrackingStore(tracking_uri, home), home
 
     def state(self) -> RegistryState:
-        """All that decides which models serve, in one call."""
+        """Fetch, in one call, everything that decides which models serve."""
         if self.store.is_absent:
             return RegistryState()
         with self.store.client() as client:
@@ -67,12 +72,13 @@ class Registry:
         return RegistryState(found.creation_timestamp, aliases, found.tags)
 
     def set_tag(self, key: str, value: str) -> None:
-        """A tag of up to 5,000 characters on the registered model, which every replica sees."""
+        """Set a tag of up to 5,000 characters on the registered model, for all replicas to see."""
         self.create()
         with self.store.client() as client:
             client.set_registered_model_tag(MODEL_NAME, key, value)
 
     def create(self) -> None:
+        """Create the registered model if it does not exist."""
         with self.store.client() as client:
             from mlflow.exceptions import MlflowException
 
@@ -82,20 +88,22 @@ class Registry:
                     client.create_registered_model(MODEL_NAME, description="Times retries.")
 
     def versions(self) -> list[Version]:
-        """Oldest first."""
+        """List the versions, oldest first."""
         state = self.state()
         if not state.created:
             return []
         with self.store.client() as client:
             found = client.search_model_versions(f"name = '{MODEL_NAME}'")
-        return [_version(one, state) for one in sorted(found, key=lambda one: int(one.version))]
+        return [
+            _version(entry, state) for entry in sorted(found, key=lambda entry: int(entry.version))
+        ]
 
     def resolve(self, name: str | int) -> Version:
-        """A version by its number, as in 3 or v3, by an alias, or `latest`."""
+        """Find a version by its number (3 or v3), by an alias, or as `latest`."""
         versions, wanted = self.versions(), str(name).strip().removeprefix("@")
-        for one in versions:
-            if wanted in one.aliases or wanted.lower() in (one.version, f"v{one.version}"):
-                return one
+        for entry in versions:
+            if wanted in entry.aliases or wanted.lower() in (entry.version, f"v{entry.version}"):
+                return entry
         if not versions:
             raise NotFoundError("no model is registered yet; run `recoup train` first")
         if wanted == "latest":
@@ -103,7 +111,7 @@ class Registry:
         raise NotFoundError(f"no version or alias is called {wanted!r}; see `recoup models`")
 
     def load(self, version: str, state: RegistryState | None = None) -> Model:
-        """From the copy in the home, which lets a service start while MLflow is down."""
+        """Load a version through a cache in the home, so a service can start without MLflow."""
         created = (state or self.state()).created
         folder = self.home / "models" / f"{created}-{version}"
         if folder.exists():
@@ -115,12 +123,12 @@ class Registry:
             self._fetch(run_id, folder)
             return Model.load(folder, version)
         except Exception as error:
-            # If MLflow has gone meanwhile, this raises: the model is not to blame.
+            # If MLflow has become unreachable, this raises that error instead of blaming the model.
             self.state()
             raise BrokenModelError(f"version {version} cannot be loaded: {error}") from None
 
     def download(self, run_id: str, path: str, into: Path) -> Path:
-        """One of a run's files or folders."""
+        """Download one of a run's files or folders."""
         with self.store.client() as client:
             return Path(client.download_artifacts(run_id, path, str(into)))
 

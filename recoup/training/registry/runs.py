@@ -1,4 +1,4 @@
-"""Records work as MLflow runs, and registers a run's model."""
+"""MLflow runs: recording them, saving and registering their models, and their summaries."""
 
 import tempfile
 import time
@@ -33,7 +33,9 @@ FORMAT = 1
 
 
 @dataclass(frozen=True)
-class Run:
+class TrackedRun:
+    """An MLflow run in progress."""
+
     registry: Registry
     run_id: str
 
@@ -53,38 +55,38 @@ class Run:
             client.log_artifacts(self.run_id, str(folder))
 
     def register(self, tags: dict[str, str], description: str) -> str:
-        """Make the model among this run's files the next version."""
+        """Register the model among this run's files as the next version."""
         self.registry.create()
         source = f"runs:/{self.run_id}/{MODEL_FOLDER}"
         with self.registry.store.client() as client:
-            made = client.create_model_version(
+            created = client.create_model_version(
                 MODEL_NAME, source, self.run_id, tags, description=description[:5000]
             )
-        return str(made.version)
+        return str(created.version)
 
 
 @contextmanager
-def recording(
-    registry: Registry, name: str, tags: Mapping[str, str] = {}, parent: Run | None = None
-) -> Iterator[Run]:
-    """A run that ends as finished, or as failed if the block raises."""
+def start_run(
+    registry: Registry, name: str, tags: Mapping[str, str] = {}, parent: TrackedRun | None = None
+) -> Iterator[TrackedRun]:
+    """Start a run that ends as finished, or as failed if the block raises."""
     all_tags = {"mlflow.user": actor_name(None), "recoup.version": version("recoup"), **tags}
     if parent:
         all_tags["mlflow.parentRunId"] = parent.run_id
     with registry.store.client() as client:
-        made = client.create_run(registry.store.experiment_id(), tags=all_tags, run_name=name)
+        created = client.create_run(registry.store.experiment_id(), tags=all_tags, run_name=name)
     try:
-        yield Run(registry, made.info.run_id)
+        yield TrackedRun(registry, created.info.run_id)
     except BaseException:
         with suppress(RegistryUnavailableError), registry.store.client() as client:
-            client.set_terminated(made.info.run_id, "FAILED")
+            client.set_terminated(created.info.run_id, "FAILED")
         raise
     with registry.store.client() as client:
-        client.set_terminated(made.info.run_id)
+        client.set_terminated(created.info.run_id)
 
 
 def save_model(model: Model, policy: Policy, files: Path, scratch: Path) -> None:
-    """Write the MLflow model into a run's `files`. Call it only inside `recording`."""
+    """Write the MLflow model into a run's `files`. Call this only inside `start_run`."""
     import mlflow.pyfunc
 
     model.save(scratch / "timing")
@@ -101,7 +103,7 @@ def save_model(model: Model, policy: Policy, files: Path, scratch: Path) -> None
 
 
 class DataSummary(Struct, kw_only=True):
-    """`mix` is each cohort's share of the failed payments that were learned from."""
+    """Describes a training log. `mix` has each cohort's share of the failures trained on."""
 
     digest: str
     attempts: int
@@ -112,12 +114,15 @@ class DataSummary(Struct, kw_only=True):
     mix: dict[str, dict[str, float]]
 
     @property
-    def failures_a_week(self) -> float:
+    def failures_per_week(self) -> float:
         return 7 * self.failed_payments / ((self.last_attempt_at - self.first_attempt_at).days + 1)
 
 
-class Summary(Struct, kw_only=True):
-    """`policy` is the text of the policy file, and empty for the built-in one."""
+class TrainingSummary(Struct, kw_only=True):
+    """What a training run stores about itself, for people and for comparisons.
+
+    `policy` is the text of the policy file, and is empty for the built-in policy.
+    """
 
     format: int = FORMAT
     data: DataSummary
@@ -132,10 +137,10 @@ class Summary(Struct, kw_only=True):
     policy_version: str
 
 
-def summary_of(registry: Registry, run_id: str) -> Summary:
+def load_summary(registry: Registry, run_id: str) -> TrainingSummary:
     with tempfile.TemporaryDirectory() as folder:
         text = registry.download(run_id, SUMMARY_FILE, Path(folder)).read_bytes()
     try:
-        return msgspec.json.decode(text, type=Summary)
+        return msgspec.json.decode(text, type=TrainingSummary)
     except msgspec.DecodeError as error:
         raise InvalidInputError(f"{SUMMARY_FILE} of run {run_id} is damaged: {error}") from None

@@ -1,4 +1,4 @@
-"""Reaches MLflow: the user's server, or an SQLite store that can be moved with its folder."""
+"""The connection to MLflow: the user's server, or an SQLite store that moves with its folder."""
 
 import os
 import re
@@ -22,9 +22,9 @@ if TYPE_CHECKING:
 EXPERIMENT = "recoup"
 _ARTIFACTS = "mlflow-artifacts"
 # Marks an experiment whose artifacts Recoup placed beside the store.
-_MOVABLE = "recoup.artifacts_move_with_store"
-# Left alone, MLflow waits minutes for a server that is down, and prints among our results.
-_QUIET_AND_QUICK = {
+_MOVABLE_TAG = "recoup.artifacts_move_with_store"
+# By default MLflow waits minutes for a server that is down, and prints into Recoup's output.
+_ENVIRONMENT_DEFAULTS = {
     "MLFLOW_DISABLE_AGENT_HINT": "1",
     "MLFLOW_DISABLE_TELEMETRY": "true",
     "MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR": "false",
@@ -34,22 +34,25 @@ _QUIET_AND_QUICK = {
     "MLFLOW_RECORD_ENV_VARS_IN_MODEL_LOGGING": "false",
     "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true",
 }
-# Some file systems keep times only this finely, so a younger stamp could miss a change.
-_SETTLED_NS = 2_000_000_000
+# Some file systems round modification times this coarsely, so a more recent one could hide a
+# change.
+_MTIME_RESOLUTION_NS = 2_000_000_000
 
 
 class RegistryUnavailableError(RecoupError):
-    """MLflow could not be reached, or refused."""
+    """MLflow could not be reached, or refused a request."""
 
 
 @dataclass
-class Store:
+class TrackingStore:
+    """The MLflow tracking server or database at `uri`."""
+
     uri: str
     home: Path
 
     @property
     def file(self) -> Path | None:
-        """The database, if it is SQLite."""
+        """The path of the database if it is SQLite, and otherwise None."""
         path = self.uri.removeprefix("sqlite:///")
         return None if path == self.uri else Path(path.partition("?")[0]).resolve()
 
@@ -62,17 +65,17 @@ class Store:
         return _without_password(self.uri)
 
     def stamp(self) -> str | None:
-        """Changes whenever an SQLite store does. None if only MLflow can tell."""
+        """Return a value that changes whenever an SQLite store does, or None if it is unknown."""
         if self.file is None or self.is_absent or Path(f"{self.file}-wal").exists():
             return None
         status = self.file.stat()
-        settled = time.time_ns() - status.st_mtime_ns > _SETTLED_NS
+        settled = time.time_ns() - status.st_mtime_ns > _MTIME_RESOLUTION_NS
         return f"{status.st_mtime_ns}:{status.st_size}" if settled else None
 
     @contextmanager
     def client(self) -> Iterator["MlflowClient"]:
-        """Makes the store if need be, and turns MLflow's failures into one plain error."""
-        for name, value in _QUIET_AND_QUICK.items():
+        """Yield a client, creating the store if needed. Failures raise RegistryUnavailableError."""
+        for name, value in _ENVIRONMENT_DEFAULTS.items():
             os.environ.setdefault(name, value)
         from mlflow.exceptions import MlflowException
         from sqlalchemy.exc import SQLAlchemyError
@@ -90,7 +93,7 @@ class Store:
             if client.get_experiment_by_name(EXPERIMENT) is None:
                 # Another process may have made it meanwhile.
                 with suppress(MlflowException):
-                    tags = {_MOVABLE: "true"} if self.file else None
+                    tags = {_MOVABLE_TAG: "true"} if self.file else None
                     client.create_experiment(EXPERIMENT, self._artifact_location(), tags)
             experiment = client.get_experiment_by_name(EXPERIMENT)
         if experiment is None:
@@ -98,7 +101,10 @@ class Store:
         return str(experiment.experiment_id)
 
     def _artifact_location(self) -> str | None:
-        """A server chooses for itself. With a bare database, MLflow would use the cwd."""
+        """Choose a folder for a bare database, where MLflow would use the working directory.
+
+        A server chooses its own.
+        """
         if not re.match("sqlite|postgresql|mysql|mssql", self.uri):
             return None
         return ((self.file.parent if self.file else self.home) / _ARTIFACTS).as_uri()
@@ -111,14 +117,14 @@ class Store:
             _create(self.file)
         client = MlflowClient(self.uri, self.uri)
         if self.file and (found := client.get_experiment_by_name(EXPERIMENT)):
-            here = self._artifact_location()
-            if _MOVABLE in found.tags and here and found.artifact_location != here:
-                _relocate(self.file, found.experiment_id, found.artifact_location, here)
+            location = self._artifact_location()
+            if _MOVABLE_TAG in found.tags and location and found.artifact_location != location:
+                _relocate(self.file, found.experiment_id, found.artifact_location, location)
         return client
 
 
 def _create(file: Path) -> None:
-    """Made aside and linked in whole: a running service must not find it half made."""
+    """Build the database aside and link it in, so that no service finds it half made."""
     from mlflow import MlflowClient
 
     file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -132,7 +138,12 @@ def _create(file: Path) -> None:
 
 
 def _relocate(file: Path, experiment_id: str, old: str, new: str) -> None:
-    """MLflow stores absolute paths, and has no call that changes them."""
+    """Point Recoup's experiment and its runs at their artifacts after the home has moved.
+
+    This is the one place that writes to MLflow's tables. MLflow stores these paths as absolute and
+    has no call that changes them. Left as they were, stored versions would not load through
+    `models:/` URIs or show in `recoup ui`, and a copied home would write into the original.
+    """
     with closing(sqlite3.connect(file, timeout=30)) as database, database:
         for table, column in (("experiments", "artifact_location"), ("runs", "artifact_uri")):
             database.execute(
@@ -146,13 +157,14 @@ def _without_password(text: str) -> str:
     return re.sub(r"://[^/@\s]*@", "://", text)
 
 
-def become_ui(store: Store, address: str, port: int) -> NoReturn:
+def exec_ui(store: TrackingStore, address: str, port: int) -> NoReturn:
     """Replace this process with MLflow's server."""
-    # This makes the store, or mends its paths after a move.
+    # This creates the store, or corrects its paths after a move.
     store.experiment_id()
     store.home.mkdir(mode=0o700, parents=True, exist_ok=True)
     os.chdir(store.home)
-    # One worker and no job runners take a sixth of the memory. A password stays out of `ps`.
+    # With one worker and no job runners, the server needs a sixth of the memory. The URI goes in
+    # the environment so that `ps` does not show its password.
     variables = {
         "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false",
         "MLFLOW_BACKEND_STORE_URI": store.uri,
