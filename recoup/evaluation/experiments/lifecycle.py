@@ -1,0 +1,265 @@
+"""Starts and stops experiments, and pins traffic to the control."""
+
+import hashlib
+import math
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import UTC, datetime, timedelta
+from typing import get_args
+
+import msgspec
+
+from recoup.domain.errors import InvalidInputError
+from recoup.domain.records import Method, clean_text, network_name, processor_name
+from recoup.evaluation.experiments import store
+from recoup.policy_gate.policy import Policy
+from recoup.policy_gate.vocabulary import BUCKETS
+from recoup.scheduling.arms import (
+    BUILT_IN_STRATEGIES,
+    COHORT_FIELDS,
+    Arm,
+    AuditStamp,
+    CohortFilter,
+    Criteria,
+    Experiment,
+)
+from recoup.training.registry.champions import actor_name, reason_text
+from recoup.training.registry.registry import Registry, RegistryState
+
+# Many customers are paid monthly, so a shorter experiment would see only part of the pay cycle.
+MIN_WEEKS, MAX_WEEKS = 4, 52
+MAX_ARMS = 6
+_NORMALISERS = {"network": network_name, "processor": processor_name}
+_CHOICES = {"bucket": [bucket.value for bucket in BUCKETS], "method": list(get_args(Method))}
+
+
+@dataclass(frozen=True)
+class ExperimentDesign:
+    """What the user asks for when starting an experiment.
+
+    `treatments` maps each strategy to its share of customers. A strategy is a version, an alias,
+    `rules`, `fixed` or `provider`. `control` gets the other customers, and defaults to the strategy
+    now serving.
+    """
+
+    treatments: Mapping[str, float] = field(default_factory=dict)
+    control: str | None = None
+    shadows: Sequence[str] = ()
+    cohort: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    weeks: int = MIN_WEEKS
+    criteria: Criteria = field(default_factory=Criteria)
+    name: str | None = None
+
+
+def audit_stamp(
+    actor: str | None = None, reason: str | None = None, at: datetime | None = None
+) -> AuditStamp:
+    return AuditStamp(actor_name(actor), at or datetime.now(UTC), reason_text(reason))
+
+
+def default_strategy(state: RegistryState, policy: Policy) -> str:
+    """Return the strategy for payments that no experiment covers."""
+    strategy = policy.base.schedule.timing
+    return (state.champion or "rules") if strategy == "model" else strategy
+
+
+def start(
+    registry: Registry, policy: Policy, design: ExperimentDesign, started: AuditStamp
+) -> Experiment:
+    """Check the design and store the experiment, which running services then pick up."""
+    state = registry.state()
+    _check_design(design)
+    arms = _build_arms(registry, design, design.control or default_strategy(state, policy))
+    name = design.name or store.unused_name(state, f"{_default_name(arms)}-{started.at:%Y%m%d}")
+    experiment = new_experiment(name, arms, _parse_cohort(design.cohort), policy, started, design)
+    for other in store.active(state):
+        _refuse_shared_payments(experiment, other)
+    for arm in arms:
+        if arm.timing not in BUILT_IN_STRATEGIES:
+            registry.load(arm.timing, state)
+    store.add(registry, experiment)
+    _retire_finished(registry, state, policy, started)
+    return experiment
+
+
+def stop_all(registry: Registry, stopped: AuditStamp) -> list[Experiment]:
+    """Stop every experiment and traffic pin that serves traffic. Shadow runs continue."""
+    serving = [experiment for experiment in store.active(registry.state()) if experiment.served]
+    return [store.stop(registry, experiment, stopped) for experiment in serving]
+
+
+def resolve_strategy(registry: Registry, given: str | int) -> str:
+    """Return a built-in strategy's name, or the number of the version that `given` names."""
+    normalised = str(given).strip().lower()
+    return normalised if normalised in BUILT_IN_STRATEGIES else registry.resolve(given).version
+
+
+def routes_digest(document: Mapping[str, object]) -> str:
+    routes = msgspec.json.encode(document.get("routes", []), order="sorted")
+    return hashlib.sha256(routes).hexdigest()[:16]
+
+
+def _check_design(design: ExperimentDesign) -> None:
+    shares, criteria = list(design.treatments.values()), design.criteria
+    if not 1 <= len(shares) + len(design.shadows) < MAX_ARMS:
+        raise InvalidInputError(f"name 1 to {MAX_ARMS - 1} strategies to test or to shadow")
+    if design.control and not shares:
+        raise InvalidInputError(
+            "a shadow run takes no --control: the current strategy keeps serving"
+        )
+    if not (all(share >= 0.001 for share in shares) and sum(shares) <= 0.999):
+        raise InvalidInputError(
+            "a share is a fraction such as 0.1; each arm, the control too, needs 0.001 or more"
+        )
+    if design.weeks not in range(MIN_WEEKS, MAX_WEEKS + 1):
+        raise InvalidInputError(
+            f"an experiment runs for {MIN_WEEKS} to {MAX_WEEKS} whole weeks, to span a pay cycle"
+        )
+    if not (abs(criteria.min_lift) <= 100 and math.isfinite(criteria.max_extra_retries or 0)):
+        raise InvalidInputError(
+            "--min-lift must be between -100 and 100, and --max-extra-retries must be finite"
+        )
+
+
+def _build_arms(registry: Registry, design: ExperimentDesign, control: str) -> list[Arm]:
+    treated = [
+        (resolve_strategy(registry, given), share) for given, share in design.treatments.items()
+    ]
+    arms = [Arm(f"treatment-{_label(strategy)}", strategy, share) for strategy, share in treated]
+    if arms:
+        rest = round(1 - sum(arm.share for arm in arms), 9)
+        arms.insert(0, Arm("control", resolve_strategy(registry, control), rest))
+    if len({arm.timing for arm in arms}) < len(arms):
+        raise InvalidInputError(
+            f"two arms have the same strategy; the control is {arms[0].timing}, and --control"
+            " names another"
+        )
+    shadows = dict.fromkeys(resolve_strategy(registry, given) for given in design.shadows)
+    if "provider" in shadows:
+        raise InvalidInputError(
+            "provider cannot be a shadow: its retry times are not known in advance"
+        )
+    return arms + [Arm(f"shadow-{_label(strategy)}", strategy, 0.0) for strategy in shadows]
+
+
+def _parse_cohort(given: Mapping[str, Sequence[str]]) -> CohortFilter:
+    cohort = {}
+    for name, values in given.items():
+        if name not in COHORT_FIELDS:
+            raise InvalidInputError(
+                f"{name!r} is not a cohort field; use one of {', '.join(COHORT_FIELDS)}"
+            )
+        normalise = _NORMALISERS.get(name, clean_text)
+        listed = [values] if isinstance(values, str) else values
+        cohort[name] = sorted({(normalise(value) or "").casefold() for value in listed} - {""})
+        choices, letters = _CHOICES.get(name), {"country": 2, "currency": 3}.get(name)
+        if not cohort[name]:
+            raise InvalidInputError(f"the cohort's {name} needs a value")
+        if choices and not set(cohort[name]) <= set(choices):
+            raise InvalidInputError(f"a {name} is one of {', '.join(choices)}")
+        if letters and any(len(value) != letters for value in cohort[name]):
+            raise InvalidInputError(f"a {name} is an ISO code of {letters} letters")
+    return cohort
+
+
+def new_experiment(
+    name: str,
+    arms: list[Arm],
+    cohort: CohortFilter,
+    policy: Policy,
+    started: AuditStamp,
+    design: ExperimentDesign | None = None,
+) -> Experiment:
+    """Build the record of an experiment, or of a traffic pin if there is no `design`."""
+    return Experiment(
+        name=name,
+        arms=arms,
+        cohort=cohort,
+        weeks=int(design.weeks) if design else None,
+        criteria=design.criteria if design else Criteria(),
+        policy_version=policy.version,
+        policy_digest=policy.digest,
+        policy_timing=policy.base.schedule.timing,
+        routes_digest=routes_digest(policy.document),
+        started=started,
+    )
+
+
+def _refuse_shared_payments(new: Experiment, old: Experiment) -> None:
+    """Refuse an experiment that could put a payment in two served arms at once."""
+    closed = old.closes_at is not None and old.closes_at <= new.started.at
+    shared = new.cohort.keys() & old.cohort.keys()
+    disjoint = any(set(new.cohort[name]).isdisjoint(old.cohort[name]) for name in shared)
+    if new.served and old.served and not closed and not disjoint:
+        raise InvalidInputError(
+            f"{old.name} {'is a traffic pin on' if old.is_pin else 'is running on'} some of the"
+            f" same payments; end it with `recoup experiment stop {old.name}`"
+        )
+
+
+def _retire_finished(
+    registry: Registry, state: RegistryState, policy: Policy, now: AuditStamp
+) -> None:
+    """Stop experiments that finished long ago, so that replicas can unload their models."""
+    # The second window leaves time for the last outcomes to settle, so the last look still counts.
+    longest = timedelta(days=2 * policy.base.ceiling.window_days)
+    for old in store.active(state):
+        if old.closes_at and old.closes_at + longest < now.at:
+            store.stop(registry, old, AuditStamp(now.actor, now.at, "It had finished."))
+
+
+def _default_name(arms: list[Arm]) -> str:
+    served = [_label(arm.timing) for arm in arms if arm.share]
+    return "-".join([*served[1:], "vs", served[0]]) if served else arms[0].name
+
+
+def _label(strategy: str) -> str:
+    return strategy if strategy in BUILT_IN_STRATEGIES else f"v{strategy}"
+
+
+def return_to_control(
+    registry: Registry, policy: Policy, stamp: AuditStamp, losing: Collection[str], unsafe: bool
+) -> list[Experiment]:
+    """Move traffic to the control. Return the experiments stopped and the pins added.
+
+    `losing` names the experiments whose treatment is worse than the control. An `unsafe` event,
+    such as a duplicate charge, stops every running experiment; if none is running, it pins all
+    traffic to the fixed schedule. Repeating the call changes nothing.
+
+    Stopping alone would give the traffic to the champion, which may be the treatment at fault. A
+    traffic pin keeps it on the control until a person stops the pin or promotes a version.
+    """
+    state = registry.state()
+    live = [experiment for experiment in store.active(state) if experiment.served]
+    running = [
+        experiment
+        for experiment in live
+        if experiment.closes_at and stamp.at < experiment.closes_at
+    ]
+    ending = [
+        experiment
+        for experiment in live
+        if experiment.name in losing or (unsafe and experiment in running)
+    ]
+    changes = []
+    for experiment in ending:
+        control = experiment.arms[0].timing
+        # The pin is added first, so that traffic leaves the treatment even if the stop then fails.
+        if unsafe or control != default_strategy(state, policy):
+            changes.append(_add_pin(registry, policy, stamp, control, experiment.cohort))
+        changes.append(store.stop(registry, experiment, stamp))
+    # An experiment known only from a log's `arm` column has no control that Recoup could serve.
+    unregistered = set(losing) - {experiment.name for experiment in store.experiments(state)}
+    already_pinned = any(experiment.is_pin for experiment in live)
+    if (unsafe or unregistered) and not ending and not already_pinned:
+        changes.append(_add_pin(registry, policy, stamp, "fixed", {}))
+    return changes
+
+
+def _add_pin(
+    registry: Registry, policy: Policy, stamp: AuditStamp, strategy: str, cohort: CohortFilter
+) -> Experiment:
+    name = store.unused_name(registry.state(), f"hold-{stamp.at:%Y%m%d}")
+    return store.add(
+        registry, new_experiment(name, [Arm("control", strategy, 1.0)], cohort, policy, stamp)
+    )
