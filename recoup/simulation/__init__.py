@@ -1,1 +1,1 @@
-"""A simulated merchant whose customers' truth is known, to test timing against."""
+"""A simulated merchant with a known ground truth, for testing retry strategies."""

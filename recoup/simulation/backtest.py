@@ -1,4 +1,4 @@
-"""Plays a timing against the truth, on the payments that fail in the month after the log."""
+"""Runs a retry strategy against the ground truth, on the month that follows a simulated log."""
 
 from collections import defaultdict
 from dataclasses import dataclass
@@ -15,18 +15,29 @@ from recoup.policy_gate.policy import Policy
 from recoup.scheduling.context import DecisionContext
 from recoup.scheduling.deployment import Deployment
 from recoup.scheduling.scheduler import decide
-from recoup.simulation.dunning import Journal, Timing, What, charge, collect
+from recoup.simulation.dunning import (
+    Journal,
+    NextRetry,
+    What,
+    charge,
+    is_approved,
+    is_attempt,
+    run_dunning,
+)
 from recoup.simulation.merchant import Merchant
 from recoup.simulation.records import attempt_frame, attempt_table, events_of
 from recoup.simulation.simulate import Simulation
-from recoup.simulation.truth import Cause, Truth
+from recoup.simulation.truth import Truth
 
-BATCH = 500
+_DECISIONS_PER_BATCH = 500
 
 
 @dataclass(frozen=True)
 class BacktestResult:
-    """An item for each failed payment, in the same order for every timing. Values are dollars."""
+    """The outcome of each failed payment, in the same order for every strategy.
+
+    `value` and `retry_cost` are in US dollars. `entries` lists every simulated attempt and event.
+    """
 
     customer: Array
     value: Array
@@ -37,98 +48,107 @@ class BacktestResult:
 
     @property
     def net(self) -> Array:
-        return self.value * self.recovered - self.retry_cost * self.retries  # type: ignore[no-any-return]
+        """Each payment's net value: the amount recovered, minus the cost of its retries."""
+        return np.asarray(self.value * self.recovered - self.retry_cost * self.retries)
 
     @property
     def net_points(self) -> float:
-        """Recovered value less the cost of retries, in points of failed value."""
+        """The total net value, as a percentage of the failed value."""
         return float(100 * self.net.sum() / self.value.sum())
 
     def lift_over(self, other: "BacktestResult") -> tuple[float, float]:
-        """In points, with its standard error. Each payment is paired with itself."""
+        """Return the paired lift in net value, in percentage points, and its standard error."""
         gain = 100 * (self.net - other.net) / self.value.mean()
         return float(gain.mean()), float(gain.std() / np.sqrt(len(gain)))
 
 
 class Backtest:
-    """The first `payments` failures after a simulation's log, to be played many times."""
+    """Runs any number of strategies on the payments that fail in the month after a simulated log.
+
+    If `payments` is given, only that many of the failed payments are used.
+    """
 
     def __init__(self, simulation: Simulation, policy: Policy, payments: int | None = None) -> None:
         self._simulation, self._policy, self._truth = simulation, policy, simulation.truth
-        bills, first = simulation.upcoming.copy(), Journal()
-        self.failed = charge(self._truth, bills, bills["due_at"], first)[:payments]
-        entries = first.entries()
-        self._failures = entries[np.isin(entries["number"], self.failed["number"])]
+        invoices, journal = simulation.next_invoices.copy(), Journal()
+        self.failed = charge(self._truth, invoices, invoices["due_at"], journal)[:payments]
+        entries = journal.entries()
+        self._first_attempts = entries[np.isin(entries["number"], self.failed["number"])]
 
-    def play(self, timing: Deployment | Merchant) -> BacktestResult:
-        """A lineup goes through the gate under the policy. A merchant is a static schedule."""
-        journal, schedule = Journal([self._failures]), self._policy.base.schedule
-        collect(
-            self._truth, self.failed.copy(), self._timing(timing), schedule.window_days, journal
-        )
-        entries, who = journal.entries(), self.failed["customer"]
-        what, index = entries["what"], np.searchsorted(self.failed["number"], entries["number"])
-        paid = (what <= What.OWN_PAYMENT) & (entries["cause"] == Cause.APPROVED)
-        recovered = np.bincount(index[paid], minlength=len(who)) > 0
-        retries = np.bincount(index[what == What.CHARGE], minlength=len(who)) - 1
-        value = self._truth.people.price_usd[who].astype(float)
-        return BacktestResult(who, value, recovered, retries, schedule.retry_cost, entries)
+    def play(self, strategy: Deployment | Merchant) -> BacktestResult:
+        """Retry the failed payments under one strategy.
 
-    def _timing(self, timing: Deployment | Merchant) -> Timing:
-        if isinstance(timing, Merchant):
-            return lambda bills, _: timing.next_retry(self._truth, bills)
-        return _Decider(self._truth, self._past.copy(), self._policy, timing)
+        A `Deployment` makes real decisions, which the policy gate checks. A `Merchant` follows its
+        static schedule without the gate.
+        """
+        journal, schedule = Journal([self._first_attempts]), self._policy.base.schedule
+        next_retry = self._next_retry(strategy)
+        run_dunning(self._truth, self.failed.copy(), next_retry, schedule.window_days, journal)
+        entries, customer = journal.entries(), self.failed["customer"]
+        payment = np.searchsorted(self.failed["number"], entries["number"])
+        recovered = np.bincount(payment[is_approved(entries)], minlength=len(customer)) > 0
+        charges = np.bincount(payment[entries["what"] == What.CHARGE], minlength=len(customer))
+        value = self._truth.people.price_usd[customer].astype(float)
+        return BacktestResult(customer, value, recovered, charges - 1, schedule.retry_cost, entries)
+
+    def _next_retry(self, strategy: Deployment | Merchant) -> NextRetry:
+        if isinstance(strategy, Merchant):
+            return lambda invoices, _: strategy.next_retry(self._truth, invoices)
+        return _GatedRetries(self._truth, self._histories.copy(), self._policy, strategy)
 
     @cached_property
-    def _past(self) -> "_Files":
-        entries, files = self._simulation.entries, _Files()
-        files.add(self._truth, entries[np.isin(entries["customer"], self.failed["customer"])])
-        return files
+    def _histories(self) -> "_CustomerHistories":
+        entries, histories = self._simulation.entries, _CustomerHistories()
+        histories.add(self._truth, entries[np.isin(entries["customer"], self.failed["customer"])])
+        return histories
 
 
-class _Files:
-    """Each customer's attempts and events."""
+class _CustomerHistories:
+    """Each customer's attempts and events, as the records that the policy gate takes."""
 
     def __init__(self) -> None:
         self.attempts: dict[int, list[Attempt]] = defaultdict(list)
         self.events: dict[int, list[Event]] = defaultdict(list)
 
     def add(self, truth: Truth, entries: Array) -> None:
-        charged, who = entries["what"] <= What.OWN_PAYMENT, entries["customer"]
+        attempted, customers = is_attempt(entries), entries["customer"]
         attempts = attempts_of(attempt_frame(attempt_table(truth, entries)))
-        for customer, attempt in zip(who[charged].tolist(), attempts, strict=True):
+        for customer, attempt in zip(customers[attempted].tolist(), attempts, strict=True):
             self.attempts[customer].append(attempt)
-        for customer, event in zip(who[~charged].tolist(), events_of(entries), strict=True):
+        for customer, event in zip(customers[~attempted].tolist(), events_of(entries), strict=True):
             self.events[customer].append(event)
 
-    def copy(self) -> "_Files":
-        other = _Files()
-        other.attempts.update({who: list(own) for who, own in self.attempts.items()})
-        other.events.update({who: list(own) for who, own in self.events.items()})
+    def copy(self) -> "_CustomerHistories":
+        other = _CustomerHistories()
+        other.attempts.update({key: list(records) for key, records in self.attempts.items()})
+        other.events.update({key: list(records) for key, records in self.events.items()})
         return other
 
 
 @dataclass
-class _Decider:
+class _GatedRetries:
+    """A `NextRetry` that asks the scheduler and the policy gate, as the decision service would."""
+
     truth: Truth
-    files: _Files
+    histories: _CustomerHistories
     policy: Policy
     deployment: Deployment
-    parts_read: int = 0
+    batches_read: int = 0
 
-    def __call__(self, bills: Array, journal: Journal) -> Array:
-        self.files.add(self.truth, np.concatenate(journal.parts[self.parts_read :]))
-        self.parts_read = len(journal.parts)
-        asks = [
+    def __call__(self, invoices: Array, journal: Journal) -> Array:
+        self.histories.add(self.truth, np.concatenate(journal.batches[self.batches_read :]))
+        self.batches_read = len(journal.batches)
+        attempts, events = self.histories.attempts, self.histories.events
+        contexts = [
             DecisionContext(
-                GateInput(f"in_{n}", now, self.files.attempts[who], self.files.events[who]),
-                f"dec_{n}",
+                GateInput(f"in_{number}", now, attempts[customer], events[customer]),
+                f"dec_{number}",
             )
-            for n, who, now in bills[["number", "customer", "known_at"]].tolist()
+            for number, customer, now in invoices[["number", "customer", "known_at"]].tolist()
         ]
-        times = [
-            to_micros(decision.retry_at) if decision.retry_at else FOREVER
-            for start in range(0, len(asks), BATCH)
-            for decision in decide(asks[start : start + BATCH], self.policy, self.deployment)
-        ]
+        times = []
+        for start in range(0, len(contexts), _DECISIONS_PER_BATCH):
+            batch = contexts[start : start + _DECISIONS_PER_BATCH]
+            for decision in decide(batch, self.policy, self.deployment):
+                times.append(to_micros(decision.retry_at) if decision.retry_at else FOREVER)
         return np.array(times, np.int64)

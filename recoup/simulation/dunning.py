@@ -1,4 +1,4 @@
-"""Collects invoices round by round, under any timing. The log and every replay go through here."""
+"""The dunning loop, which retries failed invoices. Simulated logs and backtests both use it."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -9,90 +9,118 @@ import numpy as np
 
 from recoup.domain.times import DAY, FOREVER, MINUTE
 from recoup.numeric.arrays import Array
-from recoup.simulation.truth import Cause, Truth
+from recoup.simulation.truth import Cause, Truth, is_hard_decline
 
-# One charge or piece of news. A charge by the customer is made with a card of their own choosing.
+# One charge attempt or event in the life of an invoice.
 ENTRY = np.dtype(
     [
-        *((name, "i8") for name in ("at", "known_at")),
-        *((name, "i4") for name in ("number", "customer", "card")),
-        ("step", "i2"),
+        ("at", "i8"),
+        ("known_at", "i8"),
+        ("number", "i4"),  # The invoice's number.
+        ("customer", "i4"),
+        ("card", "i4"),
+        ("step", "i2"),  # How many times the merchant has charged the invoice so far.
         ("what", "i1"),
         ("cause", "i1"),
-        ("new_details", "?"),
+        ("details_changed", "?"),
     ],
     align=True,
 )
 
 
 class What(IntEnum):
+    """The kind of an ENTRY. The first two are charge attempts, and the others are events."""
+
     CHARGE = 0
-    OWN_PAYMENT = 1
-    UPDATE = 2
+    OWN_PAYMENT = 1  # The customer pays the invoice themselves, with another card.
+    CARD_UPDATE = 2
     CANCELLATION = 3
     DISPUTE = 4
 
 
+def is_attempt(entries: Array) -> Array:
+    return entries["what"] <= What.OWN_PAYMENT
+
+
+def is_first_attempt(entries: Array) -> Array:
+    return np.logical_and(entries["what"] == What.CHARGE, entries["step"] == 1)
+
+
+def is_approved(entries: Array) -> Array:
+    return np.logical_and(is_attempt(entries), entries["cause"] == Cause.APPROVED)
+
+
 @dataclass
 class Journal:
-    parts: list[Array] = field(default_factory=list)
+    """Collects ENTRY rows in the batches in which they were simulated."""
 
-    def add(self, what: What, bills: Array, at: Array, new_details: Array | bool = False) -> None:
-        entries = np.zeros(len(bills), ENTRY)
+    batches: list[Array] = field(default_factory=list)
+
+    def add(
+        self, kind: What, invoices: Array, at: Array, details_changed: Array | bool = False
+    ) -> None:
+        entries = np.zeros(len(invoices), ENTRY)
         for name in ("number", "customer", "card"):
-            entries[name] = bills[name]
-        entries["at"], entries["what"], entries["step"] = at, what, bills["tries"]
-        entries["known_at"] = bills["known_at"] if what is What.CHARGE else at
-        entries["cause"] = bills["cause"] if what is What.CHARGE else Cause.APPROVED
-        entries["new_details"] = new_details
-        self.parts.append(entries)
+            entries[name] = invoices[name]
+        entries["at"], entries["what"], entries["step"] = at, kind, invoices["attempts"]
+        entries["known_at"] = invoices["known_at"] if kind is What.CHARGE else at
+        entries["cause"] = invoices["cause"] if kind is What.CHARGE else Cause.APPROVED
+        entries["details_changed"] = details_changed
+        self.batches.append(entries)
 
     def entries(self) -> Array:
-        return np.concatenate([np.zeros(0, ENTRY), *self.parts])
+        return np.concatenate([np.zeros(0, ENTRY), *self.batches])
 
 
-# For each unpaid invoice, the time of its next retry, or FOREVER.
-Timing: TypeAlias = Callable[[Array, Journal], Array]
+# Returns the time of each unpaid invoice's next retry, or FOREVER for no retry.
+NextRetry: TypeAlias = Callable[[Array, Journal], Array]
 
 
-def charge(truth: Truth, bills: Array, at: Array, journal: Journal) -> Array:
-    """Charge each invoice, bring it up to date, and return those that are still unpaid."""
-    new_details = bills["updated"] & (bills["cause"] >= Cause.EXPIRED)
-    bills["cause"], bills["known_at"] = truth.charge(bills, at), truth.known_at(bills, at)
-    bills["last_at"] = at
-    bills["tries"] += 1
-    journal.add(What.CHARGE, bills, at, new_details)
-    told = (bills["cause"] >= Cause.EXPIRED) & (bills["updates_at"] == FOREVER)
-    bills["updates_at"][told] = (bills["known_at"] + bills["updates_after"])[told]
-    _dispute_some(truth, bills[bills["cause"] == Cause.APPROVED], journal)
-    return np.extract(bills["cause"] != Cause.APPROVED, bills)
+def charge(truth: Truth, invoices: Array, at: Array, journal: Journal) -> Array:
+    """Charge each invoice and update it in place. Return the invoices that are still unpaid."""
+    details_changed = invoices["card_updated"] & is_hard_decline(invoices["cause"])
+    invoices["cause"] = truth.outcome(invoices, at)
+    invoices["known_at"] = truth.outcome_known_at(invoices, at)
+    invoices["last_attempt_at"] = at
+    invoices["attempts"] += 1
+    journal.add(What.CHARGE, invoices, at, details_changed)
+    first_hard = is_hard_decline(invoices["cause"]) & (invoices["card_update_at"] == FOREVER)
+    card_update_at = invoices["known_at"] + invoices["card_update_delay"]
+    invoices["card_update_at"][first_hard] = card_update_at[first_hard]
+    _add_disputes(truth, invoices[invoices["cause"] == Cause.APPROVED], journal)
+    return np.extract(invoices["cause"] != Cause.APPROVED, invoices)
 
 
-def collect(
-    truth: Truth, bills: Array, timing: Timing, window_days: float, journal: Journal
+def run_dunning(
+    truth: Truth, invoices: Array, next_retry: NextRetry, window_days: float, journal: Journal
 ) -> None:
-    """Retry failed invoices until each is paid, cancelled or out of time."""
-    while len(bills):
-        ends = bills["due_at"] + round(window_days * DAY)
-        retry_at = timing(bills, journal)
-        update_at = np.where(bills["updated"], FOREVER, bills["updates_at"])
-        # No one acts while a charge is on its way.
-        pays_at, cancels_at, update_at = (
-            np.maximum(at, bills["known_at"] + MINUTE)
-            for at in (bills["pays_at"], bills["cancels_at"], update_at)
+    """Retry failed invoices until each is paid or cancelled, or its retry window ends."""
+    while len(invoices):
+        retry_at = next_retry(invoices, journal)
+        window_ends_at = invoices["due_at"] + round(window_days * DAY)
+        pending_update_at = np.where(invoices["card_updated"], FOREVER, invoices["card_update_at"])
+        # A customer does nothing while the outcome of a charge is pending.
+        update_at, pays_at, cancels_at = (
+            np.maximum(at, invoices["known_at"] + MINUTE)
+            for at in (pending_update_at, invoices["customer_pays_at"], invoices["cancels_at"])
         )
-        times = np.array([retry_at, update_at, pays_at, cancels_at, ends])
-        first, at = times.argmin(axis=0), times.min(axis=0)
-        for index, what in enumerate((What.UPDATE, What.OWN_PAYMENT, What.CANCELLATION), start=1):
-            journal.add(what, bills[first == index], at[first == index])
-        bills["updated"] |= first == 1
-        bills["card"] += first == 1
-        going_on = first <= 1
-        bills = charge(truth, bills[going_on], (at + MINUTE * (first == 1))[going_on], journal)
+        # Only the earliest of these happens in this round. A tie goes to the first one listed.
+        times = np.array([retry_at, update_at, pays_at, cancels_at, window_ends_at])
+        at, earliest = times.min(axis=0), times.argmin(axis=0)
+        retried, updated, paid, cancelled, _ = (earliest == row for row in range(len(times)))
+        journal.add(What.CARD_UPDATE, invoices[updated], at[updated])
+        journal.add(What.OWN_PAYMENT, invoices[paid], at[paid])
+        journal.add(What.CANCELLATION, invoices[cancelled], at[cancelled])
+        invoices["card_updated"] |= updated
+        invoices["card"] += updated
+        # The merchant charges an updated card a minute later.
+        charged = retried | updated
+        invoices = charge(truth, invoices[charged], (at + MINUTE * updated)[charged], journal)
 
 
-def _dispute_some(truth: Truth, paid: Array, journal: Journal) -> None:
-    probability = truth.world.disputed_a_recovery * np.where(paid["tries"] > 1, 1, 0.1)
+def _add_disputes(truth: Truth, paid: Array, journal: Journal) -> None:
+    """A payment that was recovered by a retry is ten times as likely to be disputed."""
+    probability = truth.world.dispute_probability * np.where(paid["attempts"] > 1, 1, 0.1)
     disputed = paid[truth.random.uniform("dispute", paid["number"]) < probability]
-    later = (5 + disputed["number"].astype(np.int64) % 9) * DAY
-    journal.add(What.DISPUTE, disputed, disputed["known_at"] + later)
+    delay = (5 + disputed["number"].astype(np.int64) % 9) * DAY
+    journal.add(What.DISPUTE, disputed, disputed["known_at"] + delay)

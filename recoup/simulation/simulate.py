@@ -1,4 +1,4 @@
-"""Runs a merchant's billing, month by month."""
+"""Simulates a merchant's billing, month by month."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -8,45 +8,54 @@ import numpy as np
 from recoup.domain.errors import InvalidInputError
 from recoup.domain.log import Log
 from recoup.numeric.arrays import Array
-from recoup.simulation.dunning import Journal, What, charge, collect
+from recoup.simulation.dunning import (
+    Journal,
+    What,
+    charge,
+    is_approved,
+    is_attempt,
+    is_first_attempt,
+    run_dunning,
+)
 from recoup.simulation.merchant import Merchant
 from recoup.simulation.records import attempt_frame, attempt_table, events_of
-from recoup.simulation.truth import Cause, Truth
+from recoup.simulation.truth import Truth, is_hard_decline
 from recoup.simulation.worlds import world_named
 
 FIRST_MONTH = "2024-07"
 MAX_MONTHS, MAX_INVOICES = 24, 30_000_000
-# The share of customers who stay on although an invoice was never paid.
-FORGIVEN = 0.55
+# The share of customers who stay subscribed after an invoice that was never paid.
+RETAINED_UNPAID_SHARE = 0.55
 
 
 @dataclass(frozen=True)
 class Simulation:
-    """`entries` is the log. `upcoming` are the next month's invoices, which `play` collects."""
+    """A simulated billing history.
+
+    `entries` holds all that happened before `ends_at`, in time order. `next_invoices` are the
+    following month's invoices, which a `Backtest` collects.
+    """
 
     truth: Truth
     merchant: Merchant
     entries: Array
     ends_at: int
-    upcoming: Array
+    next_invoices: Array
 
     @property
     def attempts(self) -> int:
-        return int((self.entries["what"] <= What.OWN_PAYMENT).sum())
+        return int(is_attempt(self.entries).sum())
 
     def before(self, month: int) -> "Simulation":
-        """As it stood when a month of the log began, so that the month can be played again."""
-        entries, ends_at = self.entries, self.truth.month_start(month)
-        billed = entries[(entries["what"] == What.CHARGE) & (entries["step"] == 1)]
-        billed = billed[
-            (billed["at"] >= ends_at) & (billed["at"] < self.truth.month_start(month + 1))
-        ]
+        """Rewind to the start of a month of the log, so that a backtest can replay that month."""
+        starts_at, ends_at = self.truth.month_start(month), self.truth.month_start(month + 1)
+        billed = self.entries[is_first_attempt(self.entries)]
+        billed = billed[(billed["at"] >= starts_at) & (billed["at"] < ends_at)]
         billed = billed[np.argsort(billed["customer"])]
-        bills = self.truth.invoices(billed["customer"], month)
-        bills["card"] = billed["card"]
-        return Simulation(
-            self.truth, self.merchant, entries[entries["at"] < ends_at], ends_at, bills
-        )
+        invoices = self.truth.invoices(billed["customer"], month)
+        invoices["card"] = billed["card"]
+        earlier = self.entries[self.entries["at"] < starts_at]
+        return Simulation(self.truth, self.merchant, earlier, starts_at, invoices)
 
     @cached_property
     def log(self) -> Log:
@@ -62,45 +71,54 @@ def simulate(
     world: str = "default",
     merchant: Merchant | None = None,
 ) -> Simulation:
-    """A customer makes about one attempt a month, and about one invoice in twelve fails."""
+    """Simulate monthly subscriptions. About one invoice in twelve fails at its first attempt."""
     if not (customers >= 1 and 1 <= months <= MAX_MONTHS and customers * months <= MAX_INVOICES):
         raise InvalidInputError(
-            f"simulate 1 to {MAX_MONTHS} months and 1 to {MAX_INVOICES:,} invoices"
+            f"a simulation must have 1 to {MAX_MONTHS} months and 1 to {MAX_INVOICES:,} invoices"
             " (customers times months)"
         )
     if not 0 <= seed < 2**32:
-        raise InvalidInputError(f"the seed lies between 0 and {2**32 - 1}")
+        raise InvalidInputError(f"the seed must be between 0 and {2**32 - 1}")
     truth = Truth.create(world_named(world), customers, FIRST_MONTH, months, seed)
-    merchant, parts = merchant or Merchant(), []
-    stays, cards = np.ones(customers, bool), np.zeros(customers, np.int32)
-    for month in range(months + 1):
-        billed = np.flatnonzero(stays & (truth.people.joins <= month))
-        bills = truth.invoices(billed, month)
-        bills["card"] = cards[billed]
-        if month < months:
-            parts.append(_bill(truth, merchant, bills))
-            _move_on(truth, parts[-1], stays, cards)
-    entries, ends_at = np.concatenate(parts), truth.month_start(months)
+    merchant, monthly_entries = merchant or Merchant(), []
+    subscribed, cards = np.ones(customers, bool), np.zeros(customers, np.int32)
+
+    def issue_invoices(month: int) -> Array:
+        billed = np.flatnonzero(subscribed & (truth.people.signup_month <= month))
+        invoices = truth.invoices(billed, month)
+        invoices["card"] = cards[billed]
+        return invoices
+
+    for month in range(months):
+        monthly_entries.append(_collect(truth, merchant, issue_invoices(month)))
+        _update_subscriptions(truth, monthly_entries[-1], subscribed, cards)
+    entries, ends_at = np.concatenate(monthly_entries), truth.month_start(months)
     order = np.argsort(entries["at"], kind="stable")
     order = order[entries["at"][order] < ends_at]
-    return Simulation(truth, merchant, entries.take(order), ends_at, bills)
+    return Simulation(truth, merchant, entries.take(order), ends_at, issue_invoices(months))
 
 
-def _bill(truth: Truth, merchant: Merchant, bills: Array) -> Array:
+def _collect(truth: Truth, merchant: Merchant, invoices: Array) -> Array:
+    """Charge one month's invoices, retry those that fail, and return the entries."""
+
+    def next_retry(unpaid: Array, journal: Journal) -> Array:
+        return merchant.next_retry(truth, unpaid)
+
     journal = Journal()
-    failed = charge(truth, bills, bills["due_at"], journal)
-    window = merchant.window_days
-    collect(truth, failed, lambda unpaid, _: merchant.next_retry(truth, unpaid), window, journal)
+    failed = charge(truth, invoices, invoices["due_at"], journal)
+    run_dunning(truth, failed, next_retry, merchant.window_days, journal)
     return journal.entries()
 
 
-def _move_on(truth: Truth, entries: Array, stays: Array, cards: Array) -> None:
-    """Note the month's new cards, and who has gone."""
-    what, cause, who = entries["what"], entries["cause"], entries["customer"]
-    cards[who[what == What.UPDATE]] += 1
-    first = entries[(what == What.CHARGE) & (entries["step"] == 1)]
-    stays[first["customer"]] = truth.random.uniform("forgiven", first["number"]) < FORGIVEN
-    stays[who[(what <= What.OWN_PAYMENT) & (cause == Cause.APPROVED)]] = True
-    stays[who[cause >= Cause.EXPIRED]] = False
-    stays[who[what == What.UPDATE]] = True
-    stays[who[what >= What.CANCELLATION]] = False
+def _update_subscriptions(truth: Truth, entries: Array, subscribed: Array, cards: Array) -> None:
+    """Apply one month's card updates and churn to `cards` and `subscribed`, in place."""
+    kind, customer = entries["what"], entries["customer"]
+    cards[customer[kind == What.CARD_UPDATE]] += 1
+    billed = entries[is_first_attempt(entries)]
+    retained = truth.random.uniform("forgiven", billed["number"]) < RETAINED_UNPAID_SHARE
+    # Each of these lines overrides the ones before it.
+    subscribed[billed["customer"]] = retained
+    subscribed[customer[is_approved(entries)]] = True
+    subscribed[customer[is_hard_decline(entries["cause"])]] = False
+    subscribed[customer[kind == What.CARD_UPDATE]] = True
+    subscribed[customer[(kind == What.CANCELLATION) | (kind == What.DISPUTE)]] = False

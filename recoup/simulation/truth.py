@@ -1,49 +1,79 @@
-"""What happens to any charge: a fixed function of seed, customer, time and the earlier tries."""
+"""The ground truth: the outcome of any charge, given the seed, customer, time and earlier attempts.
+
+Times are microseconds since the Unix epoch.
+"""
 
 from dataclasses import dataclass
 from enum import IntEnum
+from typing import NamedTuple
 
 import numpy as np
 
-from recoup.domain.times import DAY, FOREVER, HOUR, NEVER
+from recoup.domain.times import DAY, FOREVER, HOUR, NEVER, SECOND
 from recoup.numeric.arrays import Array
-from recoup.simulation.population import NETWORKS, Customers, populate
+from recoup.simulation.population import NETWORKS, Customers, generate_customers
 from recoup.simulation.seeded_random import SeededRandom
 from recoup.simulation.worlds import World
 
-# Balances start running this long before the first invoice, and go on after the last.
-WARM_UP_DAYS, RUN_OUT_DAYS = 60, 130
-# What an issuer may advise with a Mastercard that lacks funds, and the wait that asks for.
-FUNDS_ADVICE = ((None, 0), ("02", 0), ("24", 1), ("25", 24), ("26", 48))
+# Balances are simulated for this long before the first invoice, and after the log ends.
+WARM_UP_DAYS, FOLLOW_UP_DAYS = 60, 130
+
+
+class Advice(NamedTuple):
+    """A Mastercard merchant advice code, and the wait that it asks for."""
+
+    code: str | None
+    wait_hours: int
+
+
+# What an issuer may send with an insufficient-funds decline. Index 0 is no advice.
+FUNDS_ADVICE = (
+    Advice(None, 0),
+    Advice("02", 0),
+    Advice("24", 1),
+    Advice("25", 24),
+    Advice("26", 48),
+)
 
 
 class Cause(IntEnum):
+    """Why a charge was declined, if it was. The hard declines come last, from EXPIRED on."""
+
     APPROVED = 0
-    FUNDS = 1
-    REFUSED = 2
-    LIMIT = 3
-    ISSUER_DOWN = 4
-    GATEWAY = 5
+    INSUFFICIENT_FUNDS = 1
+    DO_NOT_HONOUR = 2
+    DAILY_LIMIT = 3
+    ISSUER_OUTAGE = 4
+    GATEWAY_OUTAGE = 5
     EXPIRED = 6
     STOLEN = 7
     CLOSED = 8
 
 
-# `card` counts the customer's replacements. `updates_after` runs from the first hard decline. The
-# fields from `tries` on are how the invoice's collection stands.
+def is_hard_decline(cause: Array) -> Array:
+    return cause >= Cause.EXPIRED
+
+
 INVOICE = np.dtype(
     [
-        *((name, "i4") for name in ("number", "customer", "month", "card")),
-        *(
-            (name, "i8")
-            for name in ("due_at", "breaks_at", "updates_after", "pays_at", "cancels_at")
-        ),
-        ("breaks_as", "i1"),
-        ("abandoned", "?"),
-        ("tries", "i2"),
+        ("number", "i4"),
+        ("customer", "i4"),
+        ("card", "i4"),  # How many times the customer has replaced their card.
+        ("due_at", "i8"),
+        # What will happen if the invoice stays unpaid. These are drawn when it is issued.
+        ("card_invalid_at", "i8"),
+        ("card_invalid_cause", "i1"),
+        ("card_update_delay", "i8"),  # Counted from the first hard decline.
+        ("customer_pays_at", "i8"),
+        ("cancels_at", "i8"),
+        ("account_abandoned", "?"),
+        # The state of collection, which each attempt updates.
+        ("attempts", "i2"),
         ("cause", "i1"),
-        ("updated", "?"),
-        *((name, "i8") for name in ("last_at", "known_at", "updates_at")),
+        ("last_attempt_at", "i8"),
+        ("known_at", "i8"),  # When the merchant learns the last attempt's outcome.
+        ("card_update_at", "i8"),
+        ("card_updated", "?"),
     ],
     align=True,
 )
@@ -51,107 +81,138 @@ INVOICE = np.dtype(
 
 @dataclass(frozen=True)
 class Truth:
+    """The simulated customers, and the rules that decide the outcome of charging them.
+
+    `first_day` is day 0 of the customers' daily arrays, in days since the Unix epoch.
+    """
+
     world: World
     people: Customers
     random: SeededRandom
     first_month: np.datetime64
-    day_zero: int
+    first_day: int
 
     @classmethod
-    def create(cls, world: World, customers: int, start: str, months: int, seed: int) -> "Truth":
-        first = np.datetime64(start, "M")
+    def create(cls, world: World, size: int, start: str, months: int, seed: int) -> "Truth":
+        """Generate `size` customers, to be billed from the month `start`, such as "2024-07"."""
+        first_month = np.datetime64(start, "M")
         dates = np.arange(
-            first.astype("M8[D]") - WARM_UP_DAYS, (first + months).astype("M8[D]") + RUN_OUT_DAYS
+            first_month.astype("M8[D]") - WARM_UP_DAYS,
+            (first_month + months).astype("M8[D]") + FOLLOW_UP_DAYS,
         )
-        people = populate(world, customers, months, dates, seed)
-        return cls(world, people, SeededRandom(seed), first, int(dates[0].astype(np.int64)))
+        customers = generate_customers(world, size, months, dates, seed)
+        first_day = int(dates[0].astype(np.int64))
+        return cls(world, customers, SeededRandom(seed), first_month, first_day)
 
     def month_start(self, month: int) -> int:
         return int((self.first_month + month).astype("M8[us]").astype(np.int64))
 
-    def invoices(self, customers: Array, month: int) -> Array:
-        """The month's invoices, with all that each customer would do if left unpaid."""
-        people, world, random = self.people, self.world, self.random
-        bills = np.zeros(len(customers), INVOICE)
-        bills["number"] = key = month * len(people.market) + customers
-        bills["customer"], bills["month"] = customers, month
-        due = self.month_start(month) + people.billed_on[customers] * DAY
-        bills["due_at"] = due = due + people.billed_at[customers]
-        bad = random.uniform("bad card", key) < world.bad_card_an_invoice
-        lost_after = _span(random.wait("lost", world.card_lost_a_day, key))
-        bills["breaks_at"] = np.where(bad, due, due + lost_after)
-        bills["breaks_as"] = Cause.EXPIRED + np.digitize(random.uniform("how", key), [0.55, 0.75])
-        bills["updates_after"] = _span(random.wait("updates", 0.07, key)) + 13 * HOUR
-        bills["pays_at"] = due + HOUR + _span(random.wait("pays", world.pays_a_day, key))
-        bills["cancels_at"] = due + HOUR + _span(random.wait("cancels", world.cancels_a_day, key))
-        bills["abandoned"] = random.uniform("abandoned", key) < world.abandoned_an_invoice
-        bills["last_at"], bills["updates_at"] = NEVER, FOREVER
-        return bills
+    def invoices(self, customer: Array, month: int) -> Array:
+        """Issue the month's INVOICE to each of these customers."""
+        world, random = self.world, self.random
+        number = month * len(self.people.market) + customer
+        due_at = self.month_start(month) + self.people.billing_day[customer] * DAY
+        due_at += self.people.billing_time[customer]
 
-    def charge(self, bills: Array, at: Array) -> Array:
-        """The cause that each invoice would meet if it were charged at `at`."""
-        on_card = ~self.people.by_debit[bills["customer"]]
-        cause = self._timed(bills, at) if self.world.timing_matters else self._untimed(bills)
-        cause[bills["abandoned"] & ~bills["updated"]] = Cause.FUNDS
-        cause = np.where(on_card | (cause == Cause.FUNDS), cause, Cause.APPROVED)
-        hides = self.people.issuers.hides_funds[self.people.issuer[bills["customer"]]]
-        hidden = on_card & (self.random.uniform("hidden", bills["number"]) < hides)
-        cause[hidden & (cause == Cause.FUNDS)] = Cause.REFUSED
-        broken = (at >= bills["breaks_at"]) & ~bills["updated"]
-        return np.where(broken, np.where(on_card, bills["breaks_as"], Cause.CLOSED), cause)
+        def delay(stream: str, rate_per_day: float) -> Array:
+            return _days_to_micros(random.exponential(stream, rate_per_day, number))
 
-    def known_at(self, bills: Array, at: Array) -> Array:
-        """A bank debit's outcome takes two to four days."""
-        delay = _span(2 + 2 * self.random.uniform("settles", bills["number"], bills["tries"]))
-        return np.where(self.people.by_debit[bills["customer"]], at + delay, at)
-
-    def funds_advice(self, customers: Array) -> Array:
-        """The place in FUNDS_ADVICE of what each customer's bank advises."""
-        people = self.people
-        advises = people.network[customers] == NETWORKS.index("mastercard")
-        advises &= ~people.by_debit[customers]
-        return np.where(advises, people.issuers.funds_advice[people.issuer[customers]], 0)
-
-    def _timed(self, bills: Array, at: Array) -> Array:
-        people, random, who = self.people, self.random, bills["customer"]
-        banks, issuer, market = people.issuers, people.issuer[who], people.market[who]
-        local = at + people.offset[market, at // DAY - self.day_zero]
-        day, hour = local // DAY - self.day_zero, local % DAY / HOUR
-        # Money comes in when the bank posts it, and goes out at some time while shops are open.
-        before, after = people.covered[day - 1, who], people.covered[day, who]
-        turns_at = np.where(
-            after, banks.posts_at[issuer], 9 + 13 * random.uniform("shop", who, day)
-        )
-        covered = np.where(hour < turns_at, before, after)
-
-        strict = ((hour - banks.strict_from[issuer]) % 24 < 8) + 0.4 * people.closed[market, day]
-        # A bank looks far harder at a card that it has just declined.
-        wariness = np.where(bills["tries"] > 0, 2.0, 0.12)
-        flagged = (
-            random.uniform("flag", who, at // HOUR) < banks.strictness[issuer] * strict * wariness
-        )
-        too_soon = (at - bills["last_at"] < banks.cool_off_hours[issuer] * HOUR) & ~bills["updated"]
-        cooling = too_soon & (bills["cause"] <= Cause.LIMIT)
-        cooling &= random.uniform("cool", who, bills["tries"], day) < 0.7
-        on_hold = random.uniform("hold", who, (day + who) // (3 + who % 7)) < 0.012
-        conditions = [
-            random.uniform("gateway", people.processor[who], at // HOUR) < 0.002,
-            random.uniform("outage", issuer, at // (3 * HOUR)) < 0.004,
-            ~covered,
-            on_hold | flagged | cooling,
-            random.uniform("limit", who, day) < 0.012 * hour / 24,
+        invoices = np.zeros(len(customer), INVOICE)
+        invoices["number"], invoices["customer"], invoices["due_at"] = number, customer, due_at
+        already_invalid = random.uniform("bad card", number) < world.invalid_card_probability
+        lost_at = due_at + delay("lost", world.card_losses_per_day)
+        invoices["card_invalid_at"] = np.where(already_invalid, due_at, lost_at)
+        hard_causes = np.array([Cause.EXPIRED, Cause.STOLEN, Cause.CLOSED])
+        invoices["card_invalid_cause"] = hard_causes[
+            np.digitize(random.uniform("how", number), [0.55, 0.75])
         ]
-        causes = [Cause.GATEWAY, Cause.ISSUER_DOWN, Cause.FUNDS, Cause.REFUSED, Cause.LIMIT]
-        return np.select(conditions, causes, Cause.APPROVED)
-
-    def _untimed(self, bills: Array) -> Array:
-        probability = np.where(
-            bills["tries"] == 0, 0.89, 0.5 * self.random.uniform("odds", bills["number"])
+        invoices["card_update_delay"] = delay("updates", 0.07) + 13 * HOUR
+        notified_at = due_at + HOUR
+        invoices["customer_pays_at"] = notified_at + delay("pays", world.customer_payments_per_day)
+        invoices["cancels_at"] = notified_at + delay("cancels", world.cancellations_per_day)
+        invoices["account_abandoned"] = (
+            random.uniform("abandoned", number) < world.abandoned_account_probability
         )
-        approved = self.random.uniform("try", bills["number"], bills["tries"]) < probability
-        return np.where(approved, Cause.APPROVED, Cause.FUNDS)
+        invoices["last_attempt_at"], invoices["card_update_at"] = NEVER, FOREVER
+        return invoices
+
+    def outcome(self, invoices: Array, at: Array) -> Array:
+        """Return the Cause that each invoice would get if it were charged at `at`."""
+        customer, same_card = invoices["customer"], ~invoices["card_updated"]
+        by_card = ~self.people.uses_bank_debit[customer]
+        if self.world.timing_matters:
+            cause = self._time_dependent_outcome(invoices, at)
+        else:
+            cause = self._time_independent_outcome(invoices)
+        cause[invoices["account_abandoned"] & same_card] = Cause.INSUFFICIENT_FUNDS
+        # A bank debit has no soft decline other than insufficient funds.
+        cause = np.where(by_card | (cause == Cause.INSUFFICIENT_FUNDS), cause, Cause.APPROVED)
+        generic_share = self.people.issuers.generic_code_share[self.people.issuer[customer]]
+        generic = by_card & (self.random.uniform("hidden", invoices["number"]) < generic_share)
+        cause[generic & (cause == Cause.INSUFFICIENT_FUNDS)] = Cause.DO_NOT_HONOUR
+        hard_cause = np.where(by_card, invoices["card_invalid_cause"], Cause.CLOSED)
+        return np.where((at >= invoices["card_invalid_at"]) & same_card, hard_cause, cause)
+
+    def outcome_known_at(self, invoices: Array, at: Array) -> Array:
+        """A card's outcome is known at once, and a bank debit's after two to four days."""
+        days = 2 + 2 * self.random.uniform("settles", invoices["number"], invoices["attempts"])
+        uses_bank_debit = self.people.uses_bank_debit[invoices["customer"]]
+        return np.where(uses_bank_debit, at + _days_to_micros(days), at)
+
+    def funds_advice(self, customer: Array) -> Array:
+        """Return the index in FUNDS_ADVICE of the advice that each customer's issuer sends."""
+        customers = self.people
+        is_mastercard = customers.network[customer] == NETWORKS.index("mastercard")
+        is_mastercard &= ~customers.uses_bank_debit[customer]
+        advice = customers.issuers.funds_advice[customers.issuer[customer]]
+        return np.where(is_mastercard, advice, 0)
+
+    def _time_dependent_outcome(self, invoices: Array, at: Array) -> Array:
+        customers, uniform, customer = self.people, self.random.uniform, invoices["customer"]
+        issuers, issuer = customers.issuers, customers.issuer[customer]
+        market = customers.market[customer]
+        local_time = at + customers.utc_offset[market, at // DAY - self.first_day]
+        day, hour = local_time // DAY - self.first_day, local_time % DAY / HOUR
+
+        # Pay arrives at the issuer's posting hour. Money is spent between 09:00 and 22:00.
+        at_day_start = customers.has_funds[day - 1, customer]
+        at_day_end = customers.has_funds[day, customer]
+        spending_hour = 9 + 13 * uniform("shop", customer, day)
+        change_hour = np.where(at_day_end, issuers.posting_hour[issuer], spending_hour)
+        has_funds = np.where(hour < change_hour, at_day_start, at_day_end)
+
+        in_strict_hours = (hour - issuers.strict_from_hour[issuer]) % 24 < 8
+        time_factor = in_strict_hours + 0.4 * customers.is_bank_closed[market, day]
+        # An issuer's fraud checks are much stricter on a card that it has just declined.
+        retry_factor = np.where(invoices["attempts"] > 0, 2.0, 0.12)
+        fraud_probability = issuers.strictness[issuer] * time_factor * retry_factor
+        fraud_flagged = uniform("flag", customer, at // HOUR) < fraud_probability
+
+        cooling_off = at - invoices["last_attempt_at"] < issuers.cool_off_hours[issuer] * HOUR
+        # An outage is not the issuer's decision, so it starts no cool-off.
+        cooling_off &= ~invoices["card_updated"] & (invoices["cause"] < Cause.ISSUER_OUTAGE)
+        cooling_off &= uniform("cool", customer, invoices["attempts"], day) < 0.7
+        # A temporary block on a card lasts from three to nine days.
+        card_blocked = uniform("hold", customer, (day + customer) // (3 + customer % 7)) < 0.012
+
+        processor = customers.processor[customer]
+        # The first cause that applies is the outcome.
+        applies = {
+            Cause.GATEWAY_OUTAGE: uniform("gateway", processor, at // HOUR) < 0.002,
+            Cause.ISSUER_OUTAGE: uniform("outage", issuer, at // (3 * HOUR)) < 0.004,
+            Cause.INSUFFICIENT_FUNDS: ~has_funds,
+            Cause.DO_NOT_HONOUR: card_blocked | fraud_flagged | cooling_off,
+            Cause.DAILY_LIMIT: uniform("limit", customer, day) < 0.012 * hour / 24,
+        }
+        return np.select(list(applies.values()), list(applies), Cause.APPROVED)
+
+    def _time_independent_outcome(self, invoices: Array) -> Array:
+        number, attempts = invoices["number"], invoices["attempts"]
+        probability = np.where(attempts == 0, 0.89, 0.5 * self.random.uniform("odds", number))
+        approved = self.random.uniform("try", number, attempts) < probability
+        return np.where(approved, Cause.APPROVED, Cause.INSUFFICIENT_FUNDS)
 
 
-def _span(days: Array) -> Array:
-    """Days as microseconds, in whole seconds."""
-    return (days * 86_400).astype(np.int64) * 1_000_000
+def _days_to_micros(days: Array) -> Array:
+    """Convert days to microseconds, rounded down to whole seconds."""
+    return (days * 86_400).astype(np.int64) * SECOND

@@ -1,4 +1,4 @@
-"""The named worlds: where customers live, how they are paid, and what makes a charge fail."""
+"""The simulator's named scenarios, or worlds: where customers live and how they are paid."""
 
 from dataclasses import dataclass, field
 
@@ -7,31 +7,40 @@ from recoup.domain.errors import InvalidInputError
 
 @dataclass(frozen=True)
 class Market:
-    """`habits` weighs the pay habits of `paydays.HABITS`. Monday is day 0 of the week."""
+    """One country's customers.
+
+    `pay_schedules` gives a weight to each name in `paydays.PAY_SCHEDULES` that is used there.
+    `weekend` counts Monday as day 0. `bank_debit` is the local direct debit method, if any.
+    """
 
     country: str
     timezone: str
     currency: str
-    units_a_dollar: float
-    habits: dict[str, float]
+    minor_units_per_usd: float
+    pay_schedules: dict[str, float]
     weekend: tuple[int, ...] = (5, 6)
     bank_debit: str | None = None
 
 
 @dataclass(frozen=True)
 class World:
-    """`markets` pairs each with its share. The chances are for a day or an invoice, as named."""
+    """One scenario.
 
-    about: str
+    `markets` pairs each market with its weight. `pay_schedules`, if given, replaces each market's
+    own. A probability applies to each invoice, but `dispute_probability` applies to each recovery.
+    A rate per day applies while an invoice is unpaid.
+    """
+
+    description: str
     markets: list[tuple[Market, float]] = field(repr=False)
     timing_matters: bool = True
-    habits: dict[str, float] | None = None
-    bad_card_an_invoice: float = 0.010
-    abandoned_an_invoice: float = 0.008
-    card_lost_a_day: float = 0.002
-    cancels_a_day: float = 0.005
-    pays_a_day: float = 0.006
-    disputed_a_recovery: float = 0.012
+    pay_schedules: dict[str, float] | None = None
+    invalid_card_probability: float = 0.010
+    abandoned_account_probability: float = 0.008
+    card_losses_per_day: float = 0.002
+    cancellations_per_day: float = 0.005
+    customer_payments_per_day: float = 0.006
+    dispute_probability: float = 0.012
 
 
 US = Market(
@@ -39,7 +48,7 @@ US = Market(
     "America/Chicago",
     "USD",
     100,
-    {"fortnightly": 4, "twice_monthly": 2, "weekly": 1, "first": 1.5, "irregular": 1},
+    {"fortnightly": 4, "twice_monthly": 2, "weekly": 1, "first_business_day": 1.5, "irregular": 1},
     bank_debit="ach",
 )
 GB = Market(
@@ -64,20 +73,24 @@ JP = Market("JP", "Asia/Tokyo", "JPY", 150, {"day_25": 7, "day_10": 2, "month_en
 SA = Market("SA", "Asia/Riyadh", "SAR", 375, {"day_27": 7, "month_end": 2}, weekend=(4, 5))
 CZ = Market("CZ", "Europe/Prague", "CZK", 2200, {"own_day": 9, "irregular": 1})
 
-_WEST = [(US, 6.0), (GB, 2.0), (DE, 2.0)]
+_DEFAULT_MARKETS = [(US, 6.0), (GB, 2.0), (DE, 2.0)]
 WORLDS = {
-    "default": World("The United States, Britain and Germany, with cards and bank debits", _WEST),
+    "default": World(
+        "The United States, Britain and Germany, with cards and bank debits", _DEFAULT_MARKETS
+    ),
     "latam": World("Brazil's fifth business day and Mexico's quincena", [(BR, 1), (MX, 1)]),
     "asia": World("Japan's 25th, and Saudi Arabia's Sunday to Thursday week", [(JP, 1), (SA, 1)]),
-    "own-day": World("Each customer is paid on a day of their own, from the 5th", [(CZ, 1)]),
-    "irregular": World("Income follows no calendar", _WEST, habits={"irregular": 1}),
+    "own-day": World("Each customer has their own payday, from the 5th to the 14th", [(CZ, 1)]),
+    "irregular": World(
+        "Income follows no calendar", _DEFAULT_MARKETS, pay_schedules={"irregular": 1}
+    ),
     "flat": World(
-        "Timing means nothing: only the number of tries counts",
-        _WEST,
+        "Timing has no effect: only the number of attempts matters",
+        _DEFAULT_MARKETS,
         timing_matters=False,
-        card_lost_a_day=0,
-        cancels_a_day=0,
-        pays_a_day=0,
+        card_losses_per_day=0,
+        cancellations_per_day=0,
+        customer_payments_per_day=0,
     ),
 }
 

@@ -1,4 +1,4 @@
-"""Writes a simulated log, and its events beside it."""
+"""Writes a simulated log to a file, and its events to a second file beside it."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -15,7 +15,7 @@ from recoup.simulation.records import attempt_table, events_of
 from recoup.simulation.simulate import Simulation
 
 SUFFIXES = (".csv", ".parquet", ".jsonl")
-_ROWS_AT_ONCE = 250_000
+_ROWS_PER_CHUNK = 250_000
 
 
 def events_path(out: Path) -> Path:
@@ -23,29 +23,33 @@ def events_path(out: Path) -> Path:
 
 
 def check_destination(out: Path, overwrite: bool) -> None:
+    """Refuse an unknown file type, or an existing file that might be a real log."""
     if out.suffix.lower() not in SUFFIXES:
-        raise InvalidInputError(f"{out}: the name must end in one of {', '.join(SUFFIXES)}")
+        raise InvalidInputError(f"{out}: the file name must end in one of {', '.join(SUFFIXES)}")
     for path in (out, events_path(out)):
-        # It could be somebody's real log.
         if path.exists() and path.stat().st_size and not overwrite:
             raise InvalidInputError(f"{path} exists; choose another name, or pass --overwrite")
 
 
 def write_log(simulation: Simulation, out: Path) -> None:
-    """The format follows the name."""
+    """Write the attempts in the format that the file's extension names, and write the events."""
     entries, suffix = simulation.entries, out.suffix.lower()
     tables = (
-        attempt_table(simulation.truth, entries[start : start + _ROWS_AT_ONCE], simulation.ends_at)
-        for start in range(0, max(len(entries), 1), _ROWS_AT_ONCE)
+        attempt_table(
+            simulation.truth, entries[start : start + _ROWS_PER_CHUNK], simulation.ends_at
+        )
+        for start in range(0, max(len(entries), 1), _ROWS_PER_CHUNK)
     )
-    with atomic_write(out) as draft:
+    with atomic_write(out) as temporary:
         if suffix == ".parquet":
-            _write_tables(tables, parquet.ParquetWriter, draft)
+            _write_tables(tables, parquet.ParquetWriter, temporary)
         elif suffix == ".csv":
-            plain = csv.WriteOptions(quoting_style="none")
-            _write_tables(map(_times_as_text, tables), csv.CSVWriter, draft, write_options=plain)
+            unquoted = csv.WriteOptions(quoting_style="none")
+            _write_tables(
+                map(_times_as_text, tables), csv.CSVWriter, temporary, write_options=unquoted
+            )
         else:
-            _write_lines(map(_times_as_text, tables), draft)
+            _write_json_lines(map(_times_as_text, tables), temporary)
         events_path(out).write_bytes(msgspec.json.Encoder().encode_lines(events_of(entries)))
 
 
@@ -57,13 +61,14 @@ def _write_tables(tables: Iterator[Any], writer: Any, path: Path, **options: Any
             file.write_table(table)
 
 
-def _write_lines(tables: Iterator[Any], path: Path) -> None:
+def _write_json_lines(tables: Iterator[Any], path: Path) -> None:
     with path.open("w", encoding="utf-8") as file:
         for table in tables:
             table.to_pandas().to_json(file, orient="records", lines=True)
 
 
 def _times_as_text(table: Any) -> Any:
+    """Format the time columns as ISO 8601, such as 2024-07-01T09:30:00Z."""
     for name in ("attempted_at", "resolved_at"):
         # Casting is several times faster than strftime.
         plain = table[name].cast(pa.timestamp("s")).cast(pa.string())

@@ -13,8 +13,9 @@ from recoup.policy_gate.replay import breaches, replay
 from recoup.policy_gate.vocabulary import BUCKETS
 from recoup.scheduling.deployment import Deployment
 from recoup.simulation.backtest import Backtest
+from recoup.simulation.dunning import What
 from recoup.simulation.merchant import Merchant
-from recoup.simulation.paydays import pay_calendars
+from recoup.simulation.paydays import payday_masks_for
 from recoup.simulation.simulate import simulate
 from recoup.simulation.worlds import BR, JP, MX, SA, WORLDS
 from tests.support.records import policy
@@ -29,13 +30,13 @@ def broken_rules(log):
     return {breach.rule_id for breach in found if breach.binding}
 
 
-def test_a_seed_gives_the_same_log_and_another_seed_another():
+def test_the_same_seed_gives_the_same_log():
     first, again, other = (digest_of(simulate(300, seed=seed).log) for seed in (1, 1, 2))
     assert first == again != other
 
 
 @pytest.mark.parametrize("world", WORLDS)
-def test_a_careful_merchant_breaks_no_rule_and_every_code_is_understood(world):
+def test_a_compliant_merchant_breaks_no_rule_and_every_code_is_recognised(world):
     log = simulate(2000, world=world, merchant=Merchant(explored=0.5)).log
     facts = history_of(log, policy()).facts
     buckets = {
@@ -51,7 +52,7 @@ def test_a_careless_merchant_gives_the_audit_something_to_find():
     assert {"visa.max_declines_30d", "decline.never_retry", "ach.max_retries"} <= broken
 
 
-def test_the_log_has_late_debits_updates_disputes_and_own_payments():
+def test_the_log_has_late_debits_updates_disputes_and_customer_payments():
     log = simulate(4000).log
     attempts = log.attempts
     debits = attempts[(attempts["method"] != "card") & (attempts["status"] != "pending")]
@@ -65,7 +66,7 @@ def test_the_log_has_late_debits_updates_disputes_and_own_payments():
 
 
 @pytest.mark.parametrize(
-    ("market", "habit", "paydays"),
+    ("market", "pay_schedule", "paydays"),
     [
         (BR, "fifth_business_day", ["2025-05-08"]),  # After the holiday of 1 May.
         (MX, "twice_monthly", ["2025-05-15", "2025-05-30"]),
@@ -73,9 +74,9 @@ def test_the_log_has_late_debits_updates_disputes_and_own_payments():
         (SA, "month_end", ["2025-05-29"]),  # The 30th and 31st are the weekend there.
     ],
 )
-def test_pay_follows_the_markets_own_working_days(market, habit, paydays):
+def test_paydays_follow_the_markets_business_days(market, pay_schedule, paydays):
     may = np.arange("2025-05", "2025-06", dtype="M8[D]")
-    (calendar,), _ = pay_calendars(market, {habit: 1}, may)
+    (calendar,), _ = payday_masks_for(market, {pay_schedule: 1}, may)
     assert may[calendar].astype(str).tolist() == paydays
 
 
@@ -86,17 +87,16 @@ def test_charges_fail_most_just_before_payday():
     assert failed[day.between(18, 21)].mean() > 1.5 * failed[day.between(26, 28)].mean()
 
 
-def test_in_the_flat_world_only_the_number_of_tries_counts():
+def test_in_the_flat_world_only_the_number_of_attempts_matters():
     backtest = Backtest(simulate(3000, months=1, world="flat"), policy())
     early, late = (backtest.play(Merchant(days=days)) for days in ((2, 4), (3, 6)))
-    cards = np.isin(
-        early.customer, early.entries["customer"][early.entries["what"] == 2], invert=True
-    )
-    assert (early.recovered == late.recovered)[cards].all()
+    updated = early.entries["customer"][early.entries["what"] == What.CARD_UPDATE]
+    same_card = np.isin(early.customer, updated, invert=True)
+    assert (early.recovered == late.recovered)[same_card].all()
     assert backtest.play(Merchant()).recovered.mean() > early.recovered.mean() + 0.1
 
 
-def test_replaying_a_month_under_the_merchants_schedule_gives_the_log_back():
+def test_replaying_a_month_under_the_merchants_schedule_reproduces_the_log():
     year = simulate(2000, merchant=Merchant(explored=0.5))
     replayed = Backtest(year.before(5), policy()).play(year.merchant).entries
     logged = year.entries[np.isin(year.entries["number"], replayed["number"])]
@@ -104,36 +104,36 @@ def test_replaying_a_month_under_the_merchants_schedule_gives_the_log_back():
     assert sorted(replayed.tolist()) == sorted(logged.tolist())
 
 
-def test_fixed_timing_through_the_gate_meets_the_same_luck_as_the_static_schedule():
+def test_fixed_timing_through_the_gate_gets_the_same_outcomes_as_the_static_schedule():
     fixed = policy('[schedule]\ntiming = "fixed"\nfixed_days = [3, 6, 9]')
     backtest = Backtest(simulate(3000, months=2), fixed)
     gated, static = backtest.play(Deployment()), backtest.play(Merchant(days=(3, 6, 9)))
-    # They differ only after an outage, which fixed timing follows up sooner or later.
+    # The two differ only after an outage, which the gate retries at a different time.
     assert (gated.net == static.net).mean() > 0.9
     assert gated.retries.sum() > len(gated.retries)
 
 
 @pytest.mark.parametrize("name", ["log.csv", "log.parquet", "log.jsonl"])
 def test_a_written_log_reads_back_as_the_simulated_one(tmp_path, name):
-    told = json.loads(run("simulate", tmp_path / name, "--customers", 300, "--json").stdout)
-    log = read_log(told["log"], ReadOptions(events=told["events"]))
-    assert len(log.attempts) == told["attempts"]
+    output = json.loads(run("simulate", tmp_path / name, "--customers", 300, "--json").stdout)
+    log = read_log(output["log"], ReadOptions(events=output["events"]))
+    assert len(log.attempts) == output["attempts"]
     assert digest_of(log) == digest_of(models.simulate(300))
 
 
 @pytest.mark.parametrize(
-    ("words", "message"),
+    ("arguments", "message"),
     [
         (["log.txt"], "must end in"),
         (["real.csv"], "--overwrite"),
         (["log.csv", "--customers", 10**9], "invoices"),
-        (["log.csv", "--days", "5,3"], "must rise"),
+        (["log.csv", "--days", "5,3"], "increasing order"),
         (["log.csv", "--explored", "nan"], "between 0 and 1"),
         (["log.csv", "--seed", -1], "seed"),
     ],
 )
-def test_a_bad_option_is_refused_and_nothing_is_lost(tmp_path, monkeypatch, words, message):
+def test_a_bad_option_is_refused_and_no_file_changes(tmp_path, monkeypatch, arguments, message):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "real.csv").write_text("mine")
-    assert message in run("simulate", *words, status=1).stderr
+    assert message in run("simulate", *arguments, status=1).stderr
     assert {path.name: path.read_text() for path in tmp_path.iterdir()} == {"real.csv": "mine"}
