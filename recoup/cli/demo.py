@@ -1,4 +1,4 @@
-"""`recoup demo`."""
+"""The `recoup demo` command."""
 
 import shlex
 import time
@@ -12,45 +12,54 @@ from recoup.settings import Settings
 
 
 @click.command()
-@click.option("--customers", type=click.IntRange(100, 200_000), default=15_000, show_default=True)
+@click.option(
+    "--customers",
+    type=click.IntRange(100, 200_000),
+    default=15_000,
+    show_default=True,
+    help="The number of customers to simulate.",
+)
 @json_option
 def demo(customers: int, as_json: bool) -> None:
-    """Simulate, train, compare and serve, apart from your own ledger and models."""
+    """Simulate a merchant, train and compare a model, and serve sample decisions.
+
+    The demo works in its settings folder, so your ledger and models are not touched.
+    """
     started = time.monotonic()
 
     def step(message: str) -> None:
         progress(f"[{time.monotonic() - started:3.0f} s] {message}")
 
-    step("Starting. The first run also compiles Recoup's loops.")
-    from recoup.pipelines.demo import clear, decision_lines, prepare, sample_requests
+    step("Starting. The first run takes longer, because it compiles numerical code.")
+    from recoup.pipelines.demo import build_demo, decision_lines, reset_demo_home, sample_requests
     from recoup.reporting.comparison_text import comparison_lines
     from recoup.serving.launch import running
     from recoup.training.registry import Registry
 
     home = Settings.load().make_home() / "demo"
-    # Not `Settings.load`, which would take the user's ledger and MLflow from the environment.
-    own = Settings(home, f"sqlite:///{home}/ledger.db", f"sqlite:///{home}/mlflow.db")
-    clear(home)
-    made = prepare(Registry(own.tracking_uri, home), customers, step)
+    # `Settings.load` would take the user's own ledger and MLflow store from the environment.
+    settings = Settings(home, f"sqlite:///{home}/ledger.db", f"sqlite:///{home}/mlflow.db")
+    reset_demo_home(home)
+    run = build_demo(Registry(settings.tracking_uri, home), customers, step)
     step("Starting the service")
     decisions = {}
-    with running(own.environment(), "--policy", str(made.policy_file)) as service:
-        for story, request in sample_requests(datetime.now(UTC)).items():
-            status, decisions[story] = service.call("POST", "/v1/decisions", request)
+    with running(settings.environment(), "--policy", str(run.policy_file)) as service:
+        for scenario, request in sample_requests(datetime.now(UTC)).items():
+            status, decisions[scenario] = service.call("POST", "/v1/decisions", request)
             if status != 200:
-                raise RecoupError(f"the service answered {status}: {decisions[story]}")
+                raise RecoupError(f"the service returned HTTP {status}: {decisions[scenario]}")
     step("Done")
     if as_json:
-        found = {"trained": made.trained, "decisions": decisions, "comparison": made.comparison}
-        return print_json({"home": str(home), **found})
+        results = {"trained": run.trained, "decisions": decisions, "comparison": run.comparison}
+        return print_json({"home": str(home), **results})
     click.secho("\nDecisions from POST /v1/decisions", bold=True)
-    for story, decision in decisions.items():
-        click.echo("\n".join(["", *decision_lines(story, decision)]))
-    click.secho("\nTo look around", bold=True)
+    for scenario, decision in decisions.items():
+        click.echo("\n".join(["", *decision_lines(scenario, decision)]))
+    click.secho("\nTo explore the results", bold=True)
     click.echo(f"\n  RECOUP_HOME={shlex.quote(str(home))} recoup ui")
-    click.echo(f"  recoup audit {shlex.quote(str(made.log_file))}")
-    click.secho("\nThe model against the merchant's schedule, on simulated data\n", bold=True)
-    return click.echo("\n".join(comparison_lines(made.comparison)))
+    click.echo(f"  recoup audit {shlex.quote(str(run.log_file))}")
+    click.secho("\nThe model compared with the fixed schedule, on simulated data\n", bold=True)
+    return click.echo("\n".join(comparison_lines(run.comparison)))
 
 
 COMMANDS = [demo]

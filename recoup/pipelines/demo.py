@@ -1,4 +1,4 @@
-"""Simulates a merchant, trains on its log, and promotes the model after comparing it."""
+"""The demo: simulates a merchant, trains a model on its log, compares it and promotes it."""
 
 import shutil
 from collections.abc import Callable, Iterator
@@ -17,7 +17,7 @@ from recoup.simulation.simulate import simulate
 from recoup.simulation.write import events_path, write_log
 from recoup.training.registry import Registry, promote
 
-_MARK = "made-by-recoup-demo"
+_MARKER_FILE = "made-by-recoup-demo"
 _MERCHANT = Merchant(retries=4, window_days=28, explored=0.7, careless=0.02)
 _POLICY = f"""\
 version = "demo"
@@ -28,45 +28,50 @@ window_days = {_MERCHANT.window_days}
 """
 
 
-class Prepared(NamedTuple):
+class DemoRun(NamedTuple):
     log_file: Path
     policy_file: Path
     trained: Trained
     comparison: Comparison
 
 
-def clear(home: Path) -> None:
-    """Start afresh, but never at the cost of a folder that the demo did not make."""
-    if (home / _MARK).exists():
+def reset_demo_home(home: Path) -> None:
+    """Empty the demo's folder. Refuse if it has files that the demo did not create."""
+    if (home / _MARKER_FILE).exists():
         shutil.rmtree(home)
     elif home.exists() and any(home.iterdir()):
-        raise InvalidInputError(f"{home} was not made by the demo; move it, or set RECOUP_HOME")
+        raise InvalidInputError(
+            f"{home} was not created by the demo; move it, or set RECOUP_HOME to another folder"
+        )
     home.mkdir(mode=0o700, parents=True, exist_ok=True)
-    (home / _MARK).write_text("The next `recoup demo` deletes this folder.\n")
+    (home / _MARKER_FILE).write_text("The next `recoup demo` deletes this folder.\n")
 
 
-def prepare(registry: Registry, customers: int, progress: Callable[[str], None]) -> Prepared:
+def build_demo(registry: Registry, customers: int, progress: Callable[[str], None]) -> DemoRun:
     log_file, policy_file = registry.home / "attempts.csv", registry.home / "policy.toml"
     policy_file.write_text(_POLICY)
     policy = load_policy(policy_file)
-    progress(f"Simulating a year of {customers:,} customers")
+    progress(f"Simulating a year of billing for {customers:,} customers")
     write_log(simulate(customers, merchant=_MERCHANT), log_file)
     progress("Reading the log")
     log = read_log(log_file, ReadOptions(events=events_path(log_file)), policy)
     trained = train(log, policy, registry, TrainOptions(reserve=0.25), progress)
-    bench = ComparisonContext(registry, policy, lambda: None, lambda a, b: None, progress)
-    found = compare(bench, "fixed", trained.version, log, simulated=True)
-    promote(registry, trained.version, reason="the demo", verdict=found.verdict)
-    return Prepared(log_file, policy_file, trained, found)
+    # The demo has no ledger and no past experiments to take evidence from.
+    context = ComparisonContext(registry, policy, lambda: None, lambda a, b: None, progress)
+    comparison = compare(context, "fixed", trained.version, log, simulated=True)
+    promote(registry, trained.version, reason="the demo", verdict=comparison.verdict)
+    return DemoRun(log_file, policy_file, trained, comparison)
 
 
-Body = dict[str, Any]
-# Visa's limit in the built-in policy.
-_DECLINES_IN_30_DAYS = 15
+JsonObject = dict[str, Any]
+# The default policy's limit on declines of one Visa card in 30 days.
+_VISA_DECLINE_LIMIT = 15
 
 
-def sample_requests(now: datetime) -> dict[str, Body]:
-    def declined(payment: str, card: str, hours_ago: float, code: str, response: str) -> Body:
+def sample_requests(now: datetime) -> dict[str, JsonObject]:
+    """Return three decision requests by title: one allowed retry and two that the gate refuses."""
+
+    def declined(payment: str, card: str, hours_ago: float, code: str, response: str) -> JsonObject:
         return {
             "attempt_id": f"ch_{payment}",
             "payment_id": f"in_{payment}",
@@ -86,27 +91,28 @@ def sample_requests(now: datetime) -> dict[str, Body]:
             "response_code": response,
         }
 
-    many = [
+    repeated_declines = [
         declined(f"busy_{k}", "busy", k + 1, "insufficient_funds", "51")
-        for k in range(_DECLINES_IN_30_DAYS)
+        for k in range(_VISA_DECLINE_LIMIT)
     ]
-    stories = {
+    scenarios = {
         "Insufficient funds": [declined("short", "short", 1, "insufficient_funds", "51")],
         "A stolen card": [declined("stolen", "stolen", 1, "stolen_card", "43")],
-        f"A Visa card with {len(many)} declines in 30 days": many,
+        f"A Visa card with {len(repeated_declines)} declines in 30 days": repeated_declines,
     }
     return {
-        story: {"payment_id": attempts[0]["payment_id"], "attempts": attempts, "explain": True}
-        for story, attempts in stories.items()
+        scenario: {"payment_id": attempts[0]["payment_id"], "attempts": attempts, "explain": True}
+        for scenario, attempts in scenarios.items()
     }
 
 
-def decision_lines(story: str, decision: Body) -> Iterator[str]:
+def decision_lines(scenario: str, decision: JsonObject) -> Iterator[str]:
     when = f" at {decision['retry_at']}" if decision["retry_at"] else ""
-    yield f"{story}: {decision['action']}{when}"
-    yield f"  reason {decision['reason']}, rule {decision['rule_id']}"
+    yield f"{scenario}: {decision['action']}{when}"
+    yield f"  reason: {decision['reason']}, rule: {decision['rule_id']}"
     yield f"  {decision['explanation']}"
     yield from (f"  {reason}" for reason in decision["timing_reasons"] or [])
     if decision["plan"]:
-        steps = (f"{s['at'][:10]} ({s['success_probability']:.0%})" for s in decision["plan"])
-        yield f"  plan of version {decision['model_version']}: {', '.join(steps)}"
+        yield f"  retries planned by model version {decision['model_version']}:"
+        for retry in decision["plan"]:
+            yield f"    {retry['at'][:10]}, success probability {retry['success_probability']:.0%}"

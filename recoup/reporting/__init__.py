@@ -1,1 +1,1 @@
-"""Scorecards, HTML pages and terminal text."""
+"""Computes the retry report, and renders results as HTML pages and terminal text."""

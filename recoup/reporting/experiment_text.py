@@ -1,4 +1,4 @@
-"""Experiments for a terminal."""
+"""Formats experiments, traffic pins and experiment results for a terminal."""
 
 from collections.abc import Iterator
 
@@ -8,56 +8,59 @@ from recoup.scheduling.arms import AuditStamp, Experiment
 
 
 def experiment_lines(experiment: Experiment) -> Iterator[str]:
-    """What was fixed at launch."""
+    """Describe the design of an experiment or traffic pin, and who started and stopped it."""
     cohort = "; ".join(f"{name} {', '.join(values)}" for name, values in experiment.cohort.items())
-    whose = f"payments with {cohort}" if cohort else "all payments"
+    payments = f"payments with {cohort}" if cohort else "all payments"
     if experiment.is_pin:
-        yield f"{experiment.name}: holds {whose} at control, {experiment.arms[0].shown}"
+        yield f"{experiment.name}: pins {payments} to the control, {experiment.arms[0].shown}"
     else:
-        yield f"{experiment.name}: {whose} that fail before {experiment.closes_at:%Y-%m-%d}"
+        yield f"{experiment.name}: {payments} that fail before {experiment.closes_at:%Y-%m-%d}"
         for arm in experiment.arms:
             yield f"  {arm.name}: {arm.shown}" + (f", {100 * arm.share:.3g}%" if arm.share else "")
     if len(experiment.served) > 1:
-        yield f"  accepted if: {experiment.criteria.shown}"
-    yield _act("started", experiment.started)
+        yield f"  a treatment is accepted if {experiment.criteria.shown}"
+    yield _audit_line("started", experiment.started)
     if experiment.stopped:
-        yield _act("stopped", experiment.stopped)
+        yield _audit_line("stopped", experiment.stopped)
 
 
 def result_lines(result: Result) -> Iterator[str]:
     yield from experiment_lines(result.experiment)
-    state = f"  {result.status}: {pluralise(result.payments, 'failed payment')}"
+    status = f"  {result.status}: {pluralise(result.payments, 'failed payment')}"
     if result.contrasts:
-        state += f", of which {result.counted:,} count ({result.weeks_counted:g} weeks' worth)"
-        state += f"; next look on {result.next_look_at:%Y-%m-%d}" if result.next_look_at else ""
-    yield state
+        status += f", {result.counted:,} analysed (covering {result.weeks_counted:g} weeks)"
+        if result.next_look_at:
+            status += f"; next analysis on {result.next_look_at:%Y-%m-%d}"
+    yield status
     for contrast in result.contrasts:
-        yield from _contrast(contrast)
-    yield from map(_shadow, result.shadows)
-    yield from (f"  ! {flag.detail}" for flag in result.flags)
+        yield from _contrast_lines(contrast)
+    yield from map(_shadow_line, result.shadows)
+    yield from (f"  Warning: {flag.detail}" for flag in result.flags)
 
 
-def _act(verb: str, act: AuditStamp) -> str:
-    why = f": {act.reason}" if act.reason else ""
-    return f"  {verb} {act.at:%Y-%m-%d %H:%M} UTC by {act.actor}{why}"
+def _audit_line(verb: str, stamp: AuditStamp) -> str:
+    reason = f": {stamp.reason}" if stamp.reason else ""
+    return f"  {verb} {stamp.at:%Y-%m-%d %H:%M} UTC by {stamp.actor}{reason}"
 
 
-def _contrast(one: Contrast) -> Iterator[str]:
-    yield f"  {one.treatment.arm.name} is {one.verdict}. {one.why}"
-    if one.lift:
-        yield f"    net recovery {_interval(one.lift.net, '+.1f')} points of failed value"
-        yield f"    recovery     {_interval(one.lift.recovery, '+.1f')} points of failed payments"
-        yield f"    retries      {_interval(one.lift.retries, '+.2f')} a failed payment"
+def _contrast_lines(contrast: Contrast) -> Iterator[str]:
+    yield f"  {contrast.treatment.arm.name} is {contrast.verdict}. {contrast.why}"
+    if lift := contrast.lift:
+        yield "    Difference from control, with its 95% interval:"
+        yield f"    net recovery         {format_interval(lift.net, '+.1f')} percentage points"
+        yield f"    recovery rate        {format_interval(lift.recovery, '+.1f')} percentage points"
+        yield f"    retries per payment  {format_interval(lift.retries, '+.2f')}"
 
 
-def _interval(one: Interval, style: str) -> str:
-    return f"{one.value:{style}} ({one.low:{style}} to {one.high:{style}})"
-
-
-def _shadow(one: Shadow) -> str:
-    if not one.decisions:
-        return f"  {one.arm.name} has no decision on record yet"
+def _shadow_line(shadow: Shadow) -> str:
+    if not shadow.decisions:
+        return f"  {shadow.arm.name} has no recorded decisions yet"
     return (
-        f"  {one.arm.name}: of {pluralise(one.decisions, 'decision')}, {one.within_an_hour:.0%} are"
-        f" within an hour of the time served; the median is {one.median_hours_later:+g} hours"
+        f"  {shadow.arm.name}: {pluralise(shadow.decisions, 'decision')},"
+        f" {shadow.within_an_hour:.0%} within an hour of the live retry time;"
+        f" median difference {shadow.median_hours_later:+g} hours"
     )
+
+
+def format_interval(interval: Interval, style: str) -> str:
+    return f"{interval.value:{style}} ({interval.low:{style}} to {interval.high:{style}})"

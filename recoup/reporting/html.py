@@ -1,5 +1,6 @@
-"""Self-contained HTML pages and SVG charts. Every value is escaped, and a page loads nothing."""
+"""Renders self-contained HTML pages and SVG charts. Every value is escaped."""
 
+import math
 from functools import cache
 from typing import Any
 
@@ -7,13 +8,13 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 
 def render(template: str, **values: Any) -> str:
-    """Fill a template from the `templates` folder."""
+    """Render a template from the `templates` folder. An undefined name raises an error."""
     return _environment().get_template(template).render(values)
 
 
-def number(value: float | None, style: str = ",.0f") -> str:
-    """A dash for what is not known."""
-    return "\N{EN DASH}" if value is None or value != value else format(value, style)
+def format_number(value: float | None, style: str = ",.0f") -> str:
+    """Format a number, or return a dash if it is None or NaN."""
+    return "\N{EN DASH}" if value is None or math.isnan(value) else format(value, style)
 
 
 @cache
@@ -25,5 +26,5 @@ def _environment() -> Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters["number"] = number
+    environment.filters["number"] = format_number
     return environment

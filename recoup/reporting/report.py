@@ -1,4 +1,4 @@
-"""Puts a report together."""
+"""Assembles the retry report from its sections."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -15,20 +15,21 @@ from recoup.evaluation.experiments.enrolment import Enrolment, enrol, enrol_as_l
 from recoup.evaluation.experiments.measure import measure
 from recoup.evaluation.experiments.results import Result
 from recoup.evaluation.outcomes.served import Served
-from recoup.reporting.baseline import Baseline, baseline
+from recoup.reporting.breakdown import Breakdown, build_breakdown
+from recoup.reporting.decline_codes import CodeIssues, find_code_issues
 from recoup.reporting.html import render
-from recoup.reporting.routes import RouteFigures, routes
+from recoup.reporting.routes import RouteRow, build_routes
 from recoup.reporting.scope import Scope
-from recoup.reporting.scorecard import Money, Score, money, scorecard
-from recoup.reporting.signals import Signals, signals
-from recoup.reporting.triggers import Trigger, triggers
+from recoup.reporting.scorecard import CurrencyRow, ScorecardRow, build_scorecard, currency_totals
+from recoup.reporting.triggers import TriggerStatus, evaluate_triggers
 from recoup.scheduling.arms import Experiment
 
 
 class Report(msgspec.Struct, frozen=True, kw_only=True):
-    """Rates are fractions. Amounts in US dollars are converted at the policy's rough rates.
+    """How retries are performing, and whether to roll back. The fields are the JSON keys.
 
-    `holds` keep traffic at control. The triggers look at what happened from `triggers_since` on.
+    Rates are fractions. US dollar amounts are converted at the policy's approximate rates. `holds`
+    lists the active traffic pins. The triggers cover what happened from `triggers_since` on.
     """
 
     format: int = 1
@@ -40,36 +41,36 @@ class Report(msgspec.Struct, frozen=True, kw_only=True):
     attempts: int
     notes: list[str]
     triggers_since: datetime | None
-    triggers: list[Trigger]
+    triggers: list[TriggerStatus]
     holds: list[Experiment]
-    overall: Score
-    by_currency: list[Money]
-    baseline: Baseline
-    scorecard: dict[str, list[Score]]
+    overall: ScorecardRow
+    by_currency: list[CurrencyRow]
+    baseline: Breakdown
+    scorecard: dict[str, list[ScorecardRow]]
     experiments: list[Result]
-    routes: list[RouteFigures]
-    signals: Signals
+    routes: list[RouteRow]
+    signals: CodeIssues
 
     @property
-    def fired(self) -> list[Trigger]:
-        """The rollback triggers that call for action."""
+    def fired(self) -> list[TriggerStatus]:
+        """The rollback triggers that have fired."""
         return [trigger for trigger in self.triggers if trigger.fired]
 
     def html(self) -> str:
-        """One page that loads nothing."""
+        """Render the report as one self-contained HTML page."""
         return render("report/report.html", report=self, currency_decimals=currency_decimals)
 
 
-def build_report(scope: Scope, served: Served | None, table: Sequence[Experiment]) -> Report:
-    """`table` has the registry's experiments and holds, past ones too."""
+def build_report(scope: Scope, served: Served | None, experiments: Sequence[Experiment]) -> Report:
+    """`served` is None for a log. `experiments` includes traffic pins and past experiments."""
     outcomes = scope.outcomes
     if not len(scope.attempts):
         raise InvalidInputError("the merchant made no attempt in that period")
-    enrolments = _enrolments(scope, served, table)
-    results = [measure(one, outcomes, served) for one in enrolments]
-    overall, tables = scorecard(scope, enrolments)
-    watched = replace(scope, since=max(scope.since, _watched_from(served, table)))
-    currencies, times = money(scope), scope.facts["at"][scope.attempts[[0, -1]]]
+    enrolments = _enrolments(scope, served, experiments)
+    results = [measure(enrolment, outcomes, served) for enrolment in enrolments]
+    overall, tables = build_scorecard(scope, enrolments)
+    trigger_scope = replace(scope, since=max(scope.since, _triggers_start(served, experiments)))
+    currencies, times = currency_totals(scope), scope.facts["at"][scope.attempts[[0, -1]]]
     return Report(
         source="ledger" if served else "log",
         policy_version=outcomes.policy.version,
@@ -78,61 +79,71 @@ def build_report(scope: Scope, served: Served | None, table: Sequence[Experiment
         as_of=to_datetime(outcomes.now),
         attempts=len(scope.attempts),
         notes=list(_notes(scope, overall, currencies)),
-        triggers_since=None if watched.since == NEVER else to_datetime(watched.since),
-        triggers=triggers(watched, served, results),
-        holds=[one for one in table if one.is_pin and not one.stopped],
+        triggers_since=None if trigger_scope.since == NEVER else to_datetime(trigger_scope.since),
+        triggers=evaluate_triggers(trigger_scope, served, results),
+        holds=[pin for pin in experiments if pin.is_pin and not pin.stopped],
         overall=overall,
         by_currency=currencies,
-        baseline=baseline(scope),
+        baseline=build_breakdown(scope),
         scorecard=tables,
         experiments=results[::-1],
-        routes=routes(scope, served),
-        signals=signals(scope),
+        routes=build_routes(scope, served),
+        signals=find_code_issues(scope),
     )
 
 
 def _enrolments(
-    scope: Scope, served: Served | None, table: Sequence[Experiment]
+    scope: Scope, served: Served | None, experiments: Sequence[Experiment]
 ) -> list[Enrolment]:
-    """An experiment is measured whole, however little of it the period has."""
-    enrolments = [enrol(one, scope.outcomes, served) for one in table if not one.is_pin]
-    if served:
-        shown = [
-            one
-            for one in enrolments
-            if not one.experiment.stopped or scope.includes(one.failed["at"].to_numpy()).any()
-        ]
-    else:
-        shown = [one for one in enrolments if one.failed["on_record"].any()]
-    if shown or (served and served.since is not None):
-        return shown
+    """Choose the experiments to report. Each is measured in full, whatever the period."""
+
+    def is_relevant(enrolment: Enrolment) -> bool:
+        if not served:
+            return bool(enrolment.failed["on_record"].any())
+        in_period = scope.includes(enrolment.failed["at"].to_numpy())
+        return not enrolment.experiment.stopped or bool(in_period.any())
+
+    enrolments = (
+        enrol(experiment, scope.outcomes, served)
+        for experiment in experiments
+        if not experiment.is_pin
+    )
+    relevant = list(filter(is_relevant, enrolments))
+    if relevant or (served and served.since is not None):
+        return relevant
+    # A log or an imported ledger may name the arms of an experiment that Recoup did not run.
     return [logged] if (logged := enrol_as_logged(scope.outcomes)) else []
 
 
-def _watched_from(served: Served | None, table: Sequence[Experiment]) -> int:
-    """Imported history is not Recoup's doing, and lifting a hold says that its cause is past."""
+def _triggers_start(served: Served | None, experiments: Sequence[Experiment]) -> int:
+    """Return the time from which the triggers apply.
+
+    Recoup did not cause imported history, so they start at its first decision. Lifting a traffic
+    pin declares the problem fixed, so they start again from then.
+    """
     if served is None:
         return NEVER
-    lifted = [to_micros(one.stopped.at) for one in table if one.is_pin and one.stopped]
-    return max([served.since or NEVER, *lifted])
+    pins_lifted_at = [
+        to_micros(pin.stopped.at) for pin in experiments if pin.is_pin and pin.stopped
+    ]
+    return max([served.since or NEVER, *pins_lifted_at])
 
 
-def _notes(scope: Scope, overall: Score, currencies: Sequence[Money]) -> Iterator[str]:
-    if waiting := overall.failed - overall.ended:
+def _notes(scope: Scope, overall: ScorecardRow, currencies: Sequence[CurrencyRow]) -> Iterator[str]:
+    if still_open := overall.failed - overall.ended:
         yield (
-            f"Recovery leaves out {pluralise(waiting, 'failed payment')} "
-            "whose retry window is still"
-            " open, paid or not."
+            f"Recovery figures exclude {pluralise(still_open, 'failed payment')} whose retry window"
+            " is still open, whether paid or not."
         )
     if scope.only_failures:
         yield (
-            "No successful first attempt is on record, so failure rates are unknown, and churn may"
-            " count customers who have paid since."
+            "The data has no successful first attempts, so failure rates are unknown, and churn may"
+            " include customers who have paid since."
         )
-    if unpriced := [one.currency for one in currencies if one.usd_rate is None]:
+    if without_rate := [row.currency for row in currencies if row.usd_rate is None]:
         yield (
-            f"Dollar figures leave out {', '.join(unpriced)}: add to the policy's [usd_rates] to"
-            " include them."
+            f"USD figures exclude {', '.join(without_rate)}. To include a currency, add its rate to"
+            " [usd_rates] in the policy."
         )
     if scope.outcomes.log.attempts["customer_id"].isna().all():
-        yield "No attempt has a customer_id, so each payment method stands for a customer."
+        yield "No attempt has a customer_id, so each payment method counts as one customer."

@@ -1,32 +1,32 @@
-"""A report for a terminal."""
+"""Formats the retry report for a terminal."""
 
 from collections.abc import Iterable, Iterator, Sequence
 
 from recoup.domain.output import pluralise
 from recoup.reporting.experiment_text import experiment_lines, result_lines
-from recoup.reporting.html import number
+from recoup.reporting.html import format_number
 from recoup.reporting.report import Report
-from recoup.reporting.routes import RouteFigures
-from recoup.reporting.scorecard import Score
+from recoup.reporting.routes import RouteRow
+from recoup.reporting.scorecard import ScorecardRow
 
-_SHOWN = 5
-_WIDEST = 60
+_TOP_ROWS = 5
+_MAX_LABEL_WIDTH = 60
 
 
 def report_lines(report: Report) -> Iterator[str]:
     yield (
         f"{pluralise(report.attempts, 'attempt')} from {report.first_attempt_at:%Y-%m-%d} to"
         f" {report.last_attempt_at:%Y-%m-%d}, under policy {report.policy_version}."
-        " Dollars are converted at its rough rates."
+        " USD amounts use its approximate exchange rates."
     )
     yield from (f"Note: {note}" for note in report.notes)
     yield from _overall(report.overall)
-    yield from _baseline(report)
+    yield from _breakdown(report)
     for kind in ("arm", "decline bucket", "processor path"):
         if len(report.scorecard[kind]) > 1:
-            yield from _scores(kind, report.scorecard[kind])
+            yield from _scorecard(kind, report.scorecard[kind])
     yield from _routes(report.routes)
-    yield from _signals(report)
+    yield from _code_issues(report)
     for result in report.experiments:
         yield from ("", *result_lines(result))
     yield from ("", *trigger_lines(report))
@@ -39,119 +39,136 @@ def trigger_lines(report: Report) -> Iterator[str]:
         state = "FIRED" if trigger.fired else "off" if trigger.found else "clear"
         yield f"  {state:6}{trigger.name}: {trigger.detail}"
         if trigger.found:
-            yield f"        see {', '.join(trigger.examples[:3])}"
-    for hold in report.holds:
-        yield from experiment_lines(hold)
+            yield f"        examples: {', '.join(trigger.examples[:3])}"
+    for pin in report.holds:
+        yield from experiment_lines(pin)
 
 
-def _overall(s: Score) -> Iterator[str]:
+def _overall(overall: ScorecardRow) -> Iterator[str]:
     yield from _table(
         ("Overall", "", ""),
         [
-            ("first attempts approved", _percent(s.first_attempt_approval), ""),
-            ("failed payments recovered", _percent(s.recovery_rate), f"of {s.ended:,}"),
-            ("  by timed retries", number(s.recovered_by_timing), ""),
-            ("  after a card update", number(s.recovered_by_card_update), ""),
-            ("  by hand or by the customer", number(s.recovered_otherwise), ""),
-            ("retries approved", _percent(s.retry_approval), f"of {s.retries:,}"),
-            ("USD net of disputes and fees", number(s.net_usd), f"of {s.failed_usd:,.0f}"),
-            ("involuntary churn", _percent(s.churn_rate), pluralise(s.churned, "customer")),
-            ("payments charged twice", number(s.duplicates), ""),
+            ("first attempts approved", _percent(overall.first_attempt_approval), ""),
+            ("failed payments recovered", _percent(overall.recovery_rate), f"of {overall.ended:,}"),
+            ("  by a scheduled retry", format_number(overall.recovered_by_timing), ""),
+            ("  after a card update", format_number(overall.recovered_by_card_update), ""),
+            ("  manually or by the customer", format_number(overall.recovered_otherwise), ""),
+            ("retries approved", _percent(overall.retry_approval), f"of {overall.retries:,}"),
+            (
+                "net USD recovered",
+                format_number(overall.net_usd),
+                f"of {overall.failed_usd:,.0f} failed",
+            ),
+            (
+                "involuntary churn",
+                _percent(overall.churn_rate),
+                pluralise(overall.churned, "customer"),
+            ),
+            ("payments charged twice", format_number(overall.duplicates), ""),
         ],
     )
 
 
-def _baseline(report: Report) -> Iterator[str]:
+def _breakdown(report: Report) -> Iterator[str]:
     yield from _table(
-        ("Costliest declines", "payments", "failed USD", "share", "recovered"),
+        ("Top declines by value", "payments", "failed USD", "share", "recovery rate"),
         [
             (
-                " ".join(filter(None, (one.processor, one.decline_code, one.response_code)))
-                + f" ({one.bucket})",
-                number(one.payments),
-                number(one.failed_usd),
-                _percent(one.share),
-                _percent(one.recovery_rate),
+                " ".join(filter(None, (row.processor, row.decline_code, row.response_code)))
+                + f" ({row.bucket})",
+                format_number(row.payments),
+                format_number(row.failed_usd),
+                _percent(row.share),
+                _percent(row.recovery_rate),
             )
-            for one in report.baseline.declines[:_SHOWN]
+            for row in report.baseline.declines[:_TOP_ROWS]
         ],
     )
     yield from _table(
-        ("Retry", "made", "on day", "approved", "USD", "recovered so far"),
+        ("Retry", "count", "median day", "approval", "recovered USD", "cumulative recovery"),
         [
             (
-                str(one.number) + " and later" * one.and_later,
-                number(one.retries),
-                number(one.median_days, ".1f"),
-                _percent(one.approval),
-                number(one.recovered_usd),
-                _percent(one.recovered_so_far),
+                str(row.number) + " and later" * row.and_later,
+                format_number(row.retries),
+                format_number(row.median_days, ".1f"),
+                _percent(row.approval),
+                format_number(row.recovered_usd),
+                _percent(row.recovered_so_far),
             )
-            for one in report.baseline.retries[: 2 * _SHOWN]
+            for row in report.baseline.retries[: 2 * _TOP_ROWS]
         ],
     )
 
 
-def _scores(kind: str, scores: Sequence[Score]) -> Iterator[str]:
+def _scorecard(kind: str, rows: Sequence[ScorecardRow]) -> Iterator[str]:
     yield from _table(
-        (f"By {kind}", "failed", "recovered", "retries each", "net USD", "churn"),
+        (f"By {kind}", "failed", "recovery rate", "retries per payment", "net USD", "churn"),
         [
             (
-                one.name,
-                number(one.failed),
-                _percent(one.recovery_rate),
-                number(one.retries / one.ended if one.ended else None, ".1f"),
-                number(one.net_usd),
-                _percent(one.churn_rate),
+                row.name,
+                format_number(row.failed),
+                _percent(row.recovery_rate),
+                format_number(row.retries / row.ended if row.ended else None, ".1f"),
+                format_number(row.net_usd),
+                _percent(row.churn_rate),
             )
-            for one in scores[: 2 * _SHOWN]
+            for row in rows[: 2 * _TOP_ROWS]
         ],
     )
 
 
-def _routes(routes: Sequence[RouteFigures]) -> Iterator[str]:
+def _routes(routes: Sequence[RouteRow]) -> Iterator[str]:
     yield from _table(
-        ("RouteFigures", "attempts", "first", "retries", "latency ms", "reconcile h", "manual"),
+        (
+            "Route",
+            "attempts",
+            "first approval",
+            "retry approval",
+            "latency ms",
+            "hours to reconcile",
+            "manual",
+        ),
         [
             (
-                f"{one.processor} {one.method}"
-                + (f", {one.kind} from {one.after}" if one.after else ""),
-                number(one.attempts),
-                _percent(one.first_attempt_approval),
-                _percent(one.retry_approval),
-                number(one.latency_ms_median),
-                number(one.hours_to_reconcile_median, ".1f"),
-                number(one.manual_interventions),
+                f"{row.processor} {row.method}"
+                + (f", {row.kind} from {row.after}" if row.after else ""),
+                format_number(row.attempts),
+                _percent(row.first_attempt_approval),
+                _percent(row.retry_approval),
+                format_number(row.latency_ms_median),
+                format_number(row.hours_to_reconcile_median, ".1f"),
+                format_number(row.manual_interventions),
             )
-            for one in routes[:_SHOWN]
+            for row in routes[:_TOP_ROWS]
         ],
     )
 
 
-def _signals(report: Report) -> Iterator[str]:
+def _code_issues(report: Report) -> Iterator[str]:
     signals = report.signals
-    new = [one for one in signals.unknown_codes if one.new]
+    new = [row for row in signals.unknown_codes if row.new]
     yield ""
-    yield f"Unknown codes: {signals.unknown_count:,}, of which {len(new):,} are new"
-    for code in new[:_SHOWN]:
+    yield f"Unknown codes: {signals.unknown_count:,} ({len(new):,} new)"
+    for code in new[:_TOP_ROWS]:
         yield f"  {code.field} {code.code} ({code.source}): {pluralise(code.attempts, 'attempt')}"
     yield f"Codes that were both retryable and blocked: {signals.mixed_count:,}"
-    for one in signals.mixed[:_SHOWN]:
+    for row in signals.mixed[:_TOP_ROWS]:
         yield (
-            f"  {one.field} {one.code} ({one.source}): {one.retryable:,} retryable,"
-            f" {one.blocked:,} blocked, most by {next(iter(one.blocked_by))}"
+            f"  {row.field} {row.code} ({row.source}): {row.retryable:,} retryable,"
+            f" {row.blocked:,} blocked, mostly by {next(iter(row.blocked_by))}"
         )
 
 
 def _percent(share: float | None) -> str:
-    return number(share, ".1%")
+    return format_number(share, ".1%")
 
 
-def _table(heads: Sequence[str], rows: Iterable[Sequence[str]]) -> Iterator[str]:
-    body = [(f"  {name[:_WIDEST]}", *cells) for name, *cells in rows]
+def _table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> Iterator[str]:
+    """Align the first column left and the others right. A table with no rows is omitted."""
+    body = [(f"  {name[:_MAX_LABEL_WIDTH]}", *cells) for name, *cells in rows]
     if body:
-        widths = [max(map(len, column)) for column in zip(heads, *body, strict=True)]
+        widths = [max(map(len, column)) for column in zip(headings, *body, strict=True)]
         yield ""
-        for name, *cells in (heads, *body):
+        for name, *cells in (headings, *body):
             numbers = (cell.rjust(width) for cell, width in zip(cells, widths[1:], strict=True))
             yield "  ".join((name.ljust(widths[0]), *numbers)).rstrip()

@@ -1,4 +1,4 @@
-"""How each way of sending a charge has done."""
+"""Approval, latency and reconciliation for each route that charges were sent through."""
 
 import numpy as np
 import pandas as pd
@@ -11,17 +11,18 @@ from recoup.numeric.arrays import Array
 from recoup.policy_gate.history import NONE, FactKind
 from recoup.policy_gate.merging import IDENTITIES
 from recoup.policy_gate.vocabulary import BUCKET_INDEX, Bucket
-from recoup.reporting.scope import MOST_ROWS, Scope, median, rate
+from recoup.reporting.scope import MAX_ROWS, Scope, quantile, ratio
 
-_KINDS = ("direct", "rerouted", "failover", "approval")
+_ROUTE_KINDS = ("direct", "rerouted", "failover", "approval")
 
 
-class RouteFigures(Struct, frozen=True, kw_only=True):
-    """`after` is the processor of the attempt before, for a reroute.
+class RouteRow(Struct, frozen=True, kw_only=True):
+    """The attempts that were sent through one processor, by one method and kind of route.
 
-    A reroute is `failover` or `approval` if Recoup decided it. Only the worker measures latency.
-    An attempt is reconciled when its outcome comes later than the charge. A manual intervention is
-    a collection by hand, or an outcome that a person had to look up.
+    For a rerouted attempt, `after` is the previous attempt's processor, and `kind` is `failover` or
+    `approval` if Recoup chose the route. Latency is known only for charges that the worker sent.
+    An attempt counts as reconciled if its outcome arrived later than the charge. A manual
+    intervention is a manual collection, or an unknown outcome that a person resolved.
     """
 
     processor: str
@@ -41,83 +42,87 @@ class RouteFigures(Struct, frozen=True, kw_only=True):
     manual_interventions: int
 
 
-def routes(scope: Scope, served: Served | None) -> list[RouteFigures]:
-    """The busiest ones."""
-    attempts = _attempts(scope, served)
+def build_routes(scope: Scope, served: Served | None) -> list[RouteRow]:
+    """Return the routes with the most attempts, busiest first."""
+    attempts = _attempt_table(scope, served)
     groups = attempts.groupby(["processor", "method", "kind", "after"], observed=True, dropna=False)
-    which = groups.ngroup().to_numpy()
-    busiest = np.argsort(-np.bincount(which), kind="stable")[: 2 * MOST_ROWS]
-    return [_route(attempts[which == group]) for group in busiest]
+    route = groups.ngroup().to_numpy()
+    busiest = np.argsort(-np.bincount(route), kind="stable")[: 2 * MAX_ROWS]
+    return [_route_row(attempts[route == group]) for group in busiest]
 
 
-def _attempts(scope: Scope, served: Served | None) -> pd.DataFrame:
+def _attempt_table(scope: Scope, served: Served | None) -> pd.DataFrame:
     facts, indices = scope.facts, scope.attempts
-    kind, before = facts["kind"][indices], scope.outcomes.tries["before"][indices]
+    kind, previous = facts["kind"][indices], scope.outcomes.tries["before"][indices]
     processor = scope.column("processor", indices)
-    after = scope.column("processor", np.where(before == NONE, indices, before))
-    moved = (after.codes != processor.codes) & (after.codes != NONE) & (processor.codes != NONE)
-    after[~moved] = np.nan
-    waited = facts["known_at"][indices] - facts["at"][indices]
+    after = scope.column("processor", np.where(previous == NONE, indices, previous))
+    rerouted = (after.codes != processor.codes) & (after.codes != NONE) & (processor.codes != NONE)
+    after[~rerouted] = np.nan
+    time_to_reconcile = facts["known_at"][indices] - facts["at"][indices]
     unknown = facts["bucket"][indices] == BUCKET_INDEX[Bucket.OUTCOME_UNKNOWN]
     attempts = pd.DataFrame(
         {
             "processor": processor,
             "method": scope.column("method", indices),
-            "kind": pd.Categorical.from_codes(moved.astype(np.int8), pd.Index(_KINDS)),
+            "kind": pd.Categorical.from_codes(rerouted.astype(np.int8), pd.Index(_ROUTE_KINDS)),
             "after": after,
-            "retry": before != NONE,
-            "first": (before == NONE) & (not scope.only_failures),
+            "retry": previous != NONE,
+            "first": (previous == NONE) & (not scope.only_failures),
             "approved": kind == FactKind.SUCCEEDED,
             "unresolved": (kind == FactKind.PENDING) | unknown,
-            "manual": facts["manual"][indices] | _looked_up(scope, facts["source"][indices]),
+            "manual": facts["manual"][indices]
+            | _resolved_manually(scope, facts["source"][indices]),
             "latency": np.nan,
-            "waited": np.where(waited > 0, waited, np.nan),
+            "time_to_reconcile": np.where(time_to_reconcile > 0, time_to_reconcile, np.nan),
         }
     )
     if served:
-        _add_from_ledger(attempts, scope, served)
+        _add_ledger_columns(attempts, scope, served)
     return attempts
 
 
-def _looked_up(scope: Scope, rows: Array) -> Array:
+def _resolved_manually(scope: Scope, rows: Array) -> Array:
+    """Return whether an `attempt_resolved` event names each of these rows of the log."""
     log = scope.outcomes.log
-    named = {event.attempt_id for event in log.events if event.type == "attempt_resolved"}
-    found = np.zeros(len(log.attempts), bool)
-    for name in IDENTITIES if named else ():
-        found |= log.attempts[name].isin(named).to_numpy()
-    return found.take(rows)
+    resolved_ids = {event.attempt_id for event in log.events if event.type == "attempt_resolved"}
+    resolved = np.zeros(len(log.attempts), bool)
+    for name in IDENTITIES if resolved_ids else ():
+        resolved |= log.attempts[name].isin(resolved_ids).to_numpy()
+    return resolved.take(rows)
 
 
-def _add_from_ledger(attempts: pd.DataFrame, scope: Scope, served: Served) -> None:
+def _add_ledger_columns(attempts: pd.DataFrame, scope: Scope, served: Served) -> None:
+    """Fill in what only the ledger records: why a charge was rerouted, and how long it took."""
     column = scope.outcomes.log.attempts["decision_id"]
     ids = column.iloc[scope.facts["source"][scope.attempts]].set_axis(attempts.index).dropna()
     kinds = served.decisions.set_index("decision_id")["route"].reindex(ids).set_axis(ids.index)
-    kinds = kinds[kinds.isin(_KINDS)]
+    kinds = kinds[kinds.isin(_ROUTE_KINDS)]
     attempts.loc[kinds.index, "kind"] = kinds
     charges = served.charges.reindex(ids).set_axis(ids.index)
     attempts.loc[ids.index, "latency"] = charges["latency_ms"]
-    waited = charges["seconds_to_reconcile"].dropna() * SECOND
-    attempts.loc[waited.index, "waited"] = waited
+    time_to_reconcile = charges["seconds_to_reconcile"].dropna() * SECOND
+    attempts.loc[time_to_reconcile.index, "time_to_reconcile"] = time_to_reconcile
 
 
-def _route(own: pd.DataFrame) -> RouteFigures:
-    processor, method, kind, after = own[["processor", "method", "kind", "after"]].iloc[0]
-    approved, retry, known = own["approved"], own["retry"], ~own["unresolved"]
-    latency, waited = (own[name].dropna().to_numpy() for name in ("latency", "waited"))
-    return RouteFigures(
+def _route_row(attempts: pd.DataFrame) -> RouteRow:
+    processor, method, kind, after = attempts[["processor", "method", "kind", "after"]].iloc[0]
+    approved, retry, known = attempts["approved"], attempts["retry"], ~attempts["unresolved"]
+    latency = attempts["latency"].dropna().to_numpy()
+    time_to_reconcile = attempts["time_to_reconcile"].dropna().to_numpy()
+    return RouteRow(
         processor=UNKNOWN if pd.isna(processor) else processor,
         method=method,
         kind=kind,
         after=None if pd.isna(after) else after,
-        attempts=len(own),
-        first_attempt_approval=rate((approved & ~retry).sum(), (known & own["first"]).sum()),
+        attempts=len(attempts),
+        first_attempt_approval=ratio((approved & ~retry).sum(), (known & attempts["first"]).sum()),
         retries=int(retry.sum()),
-        retry_approval=rate((approved & retry).sum(), (known & retry).sum()),
-        latency_ms_median=median(latency, 1),
-        latency_ms_p95=median(latency, 1, 0.95),
-        reconciled=len(waited),
-        hours_to_reconcile_median=median(waited, HOUR),
-        hours_to_reconcile_p95=median(waited, HOUR, 0.95),
+        retry_approval=ratio((approved & retry).sum(), (known & retry).sum()),
+        latency_ms_median=quantile(latency, 0.5),
+        latency_ms_p95=quantile(latency, 0.95),
+        reconciled=len(time_to_reconcile),
+        hours_to_reconcile_median=quantile(time_to_reconcile, 0.5, HOUR),
+        hours_to_reconcile_p95=quantile(time_to_reconcile, 0.95, HOUR),
         unresolved=int((~known).sum()),
-        manual_interventions=int(own["manual"].sum()),
+        manual_interventions=int(attempts["manual"].sum()),
     )

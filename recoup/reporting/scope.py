@@ -1,4 +1,4 @@
-"""The payments and attempts that a report is about."""
+"""Selects the payments and attempts that a report covers."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -12,13 +12,16 @@ from recoup.features.cohorts import cohorts_of
 from recoup.numeric.arrays import Array
 from recoup.policy_gate.history import NONE, FactKind
 
-# Rows in a table of cohorts or codes. The rest are added up, or counted.
-MOST_ROWS = 20
+# The most rows that a table of cohorts or codes may have.
+MAX_ROWS = 20
 
 
 @dataclass(frozen=True)
 class Scope:
-    """Payments go by their first attempt, which lies from `since` to just before `until`."""
+    """The outcomes within a period, from `since` up to but not including `until`.
+
+    A payment belongs to the period of its first attempt. Indices refer to rows of `facts`.
+    """
 
     outcomes: Outcomes
     since: int = NEVER
@@ -32,24 +35,25 @@ class Scope:
         return self.outcomes.history.facts
 
     @cached_property
-    def firsts(self) -> Array:
-        firsts = self.outcomes.firsts
-        return firsts[self.includes(self.facts["at"][firsts])]
+    def first_attempts(self) -> Array:
+        """The indices of the first attempts that were made in the period."""
+        indices = self.outcomes.firsts
+        return indices[self.includes(self.facts["at"][indices])]
 
     @cached_property
     def only_failures(self) -> bool:
-        """Billing may report only the payments that fail, and then no failure rate is known."""
+        """Whether the log omits successful first attempts, so that no failure rate is known."""
         return not (self.facts["kind"][self.outcomes.firsts] == FactKind.SUCCEEDED).any()
 
     @cached_property
     def attempts(self) -> Array:
-        """The places of the merchant's attempts that were made in the period."""
-        made = self.outcomes.tries["number"] != NONE
-        return np.flatnonzero(made & self.includes(self.facts["at"]))
+        """The indices of the merchant's attempts that were made in the period."""
+        by_merchant = self.outcomes.tries["number"] != NONE
+        return np.flatnonzero(by_merchant & self.includes(self.facts["at"]))
 
     @cached_property
     def failed(self) -> pd.DataFrame:
-        """With their cohorts. One that has not `ended` may yet be paid, so no rate counts it."""
+        """The period's failed payments with their cohorts, and whether each window has `ended`."""
         failed = self.outcomes.failed
         failed = failed[self.includes(failed["at"].to_numpy())]
         cohorts = cohorts_of(self.outcomes.history, failed.index.to_numpy()).set_index(failed.index)
@@ -58,21 +62,24 @@ class Scope:
 
     @cached_property
     def ended(self) -> pd.DataFrame:
+        """The failed payments whose retry window has ended. Recovery rates count only these."""
         return self.failed[self.failed["ended"]]
 
     def column(self, name: str, indices: Array) -> pd.Categorical:
-        """One of the log's categorical columns, for the attempts at these places."""
+        """Return a categorical column of the log for the attempts at these indices."""
         values = self.outcomes.log.attempts[name].array
         return pd.Categorical(values.take(self.facts["source"][indices]))
 
 
-def rate(part: float, whole: float, indices: int = 4) -> float | None:
-    return round(float(part / whole), indices) if whole else None
+def ratio(numerator: float, denominator: float, decimals: int = 4) -> float | None:
+    """Return the rounded ratio, or None if the denominator is 0."""
+    return round(float(numerator / denominator), decimals) if denominator else None
 
 
-def cents(dollars: float) -> float:
+def round_usd(dollars: float) -> float:
     return round(float(dollars), 2)
 
 
-def median(values: Array, unit: int, quantile: float = 0.5) -> float | None:
-    return round(float(np.quantile(values, quantile) / unit), 2) if len(values) else None
+def quantile(values: Array, level: float, unit: int = 1) -> float | None:
+    """Return a quantile of `values` in multiples of `unit`, or None if there are no values."""
+    return round(float(np.quantile(values, level) / unit), 2) if len(values) else None

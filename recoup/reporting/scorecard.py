@@ -1,4 +1,4 @@
-"""The same figures for the whole, and for each arm, cohort and processor path."""
+"""The scorecard: the same metrics overall, and for each arm, cohort and processor path."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -13,16 +13,18 @@ from recoup.evaluation.outcomes.tally import AttemptKind
 from recoup.features.cohorts import UNKNOWN, cohorts_of
 from recoup.numeric.arrays import Array
 from recoup.policy_gate.history import FactKind
-from recoup.reporting.scope import MOST_ROWS, Scope, cents, rate
+from recoup.reporting.scope import MAX_ROWS, Scope, ratio, round_usd
 
 _NO_ARM, _OTHERS = "no arm", "all others"
 
 
-class Score(Struct, frozen=True, kw_only=True):
-    """From `ended` on, only the failed payments whose window has ended count.
+class ScorecardRow(Struct, frozen=True, kw_only=True):
+    """The metrics of one group of payments.
 
-    `payments` and the two rates after it are None where only failures can be told apart.
-    `recovered_otherwise` is by hand, or by the customer.
+    The fields from `ended` on count only the failed payments whose retry window has ended.
+    `payments`, `first_attempt_approval` and `failure_rate` are None for a group that only failed
+    payments can be in, such as a decline bucket. `recovered_otherwise` counts the payments that
+    were collected manually or paid by the customer.
     """
 
     name: str
@@ -50,8 +52,8 @@ class Score(Struct, frozen=True, kw_only=True):
     net_share: float | None
 
 
-class Money(Struct, frozen=True, kw_only=True):
-    """One currency's ended payments, exactly, in its minor unit."""
+class CurrencyRow(Struct, frozen=True, kw_only=True):
+    """One currency's exact totals, for failed payments whose retry window has ended."""
 
     currency: str
     usd_rate: float | None
@@ -61,142 +63,155 @@ class Money(Struct, frozen=True, kw_only=True):
     disputed_and_refunded_minor: int
 
 
-def scorecard(
+def build_scorecard(
     scope: Scope, enrolments: Sequence[Enrolment]
-) -> tuple[Score, dict[str, list[Score]]]:
-    firsts, failed = _first_attempts(scope), _failures(scope)
-    cohorts = cohorts_of(scope.outcomes.history, scope.firsts)
-    labels: dict[str, tuple[Any, Any]] = {"arm": _arms(scope, enrolments)}
+) -> tuple[ScorecardRow, dict[str, list[ScorecardRow]]]:
+    """Return the overall row, and a table of rows for each way of grouping the payments."""
+    first_attempts, failed = _first_attempt_counts(scope), _failed_payment_counts(scope)
+    cohorts = cohorts_of(scope.outcomes.history, scope.first_attempts)
+    # Each grouping has a label for every first attempt, and one for every failed payment.
+    labels: dict[str, tuple[Any, Any]] = {"arm": _arm_labels(scope, enrolments)}
     labels |= {str(kind): (cohorts[kind].array, scope.failed[kind].array) for kind in cohorts}
+    # A successful first attempt has no decline bucket.
     labels["decline bucket"] = (None, labels["decline bucket"][1])
-    labels["processor path"] = (labels["processor path"][0], _paths(scope))
+    labels["processor path"] = (labels["processor path"][0], _processor_paths(scope))
     tables = {
-        kind: _table(firsts, of_firsts, failed, of_failed)
-        for kind, (of_firsts, of_failed) in labels.items()
+        kind: _rows_by_label(first_attempts, first_labels, failed, failed_labels)
+        for kind, (first_labels, failed_labels) in labels.items()
     }
-    return _score("all", pd.concat([firsts.sum(), failed.sum()])), tables
+    return _row("all", pd.concat([first_attempts.sum(), failed.sum()])), tables
 
 
-def money(scope: Scope) -> list[Money]:
+def currency_totals(scope: Scope) -> list[CurrencyRow]:
     ended, rates = scope.ended, scope.outcomes.policy.usd_rates
-    # Python's integers cannot overflow.
+    # Summing as Python integers avoids overflow.
     amounts = ended[["value_minor", "collected_minor", "kept_minor"]].astype(object)
+    currencies = pd.CategoricalIndex(scope.column("currency", ended.index.to_numpy()))
     rows = [
-        Money(
+        CurrencyRow(
             currency=str(currency),
             usd_rate=rates.get(str(currency)),
-            payments=len(own),
-            failed_minor=own["value_minor"].sum(),
-            recovered_minor=own["collected_minor"].sum(),
-            disputed_and_refunded_minor=(own["collected_minor"] - own["kept_minor"]).sum(),
+            payments=len(group),
+            failed_minor=group["value_minor"].sum(),
+            recovered_minor=group["collected_minor"].sum(),
+            disputed_and_refunded_minor=(group["collected_minor"] - group["kept_minor"]).sum(),
         )
-        for currency, own in amounts.groupby(
-            pd.CategoricalIndex(scope.column("currency", ended.index.to_numpy())), observed=True
-        )
+        for currency, group in amounts.groupby(currencies, observed=True)
     ]
     return sorted(rows, key=lambda row: (-row.payments, row.currency))
 
 
-def _first_attempts(scope: Scope) -> pd.DataFrame:
-    kind = scope.facts["kind"][scope.firsts]
-    overpaid = scope.outcomes.payments["overpaid_at"][scope.facts["payment"][scope.firsts]]
+def _first_attempt_counts(scope: Scope) -> pd.DataFrame:
+    """Return the columns to sum, with a row for each first attempt."""
+    kind = scope.facts["kind"][scope.first_attempts]
+    overpaid = scope.outcomes.payments["overpaid_at"][scope.facts["payment"][scope.first_attempts]]
     return pd.DataFrame(
         {
             "payments": np.ones(len(kind), bool),
             "approved": kind == FactKind.SUCCEEDED,
             "declined": (kind == FactKind.FAILED) & (not scope.only_failures),
+            # Duplicates of failed payments are counted by `_failed_payment_counts`.
             "other_duplicates": (overpaid < FOREVER) & (kind != FactKind.FAILED),
         }
     )
 
 
-def _failures(scope: Scope) -> pd.DataFrame:
+def _failed_payment_counts(scope: Scope) -> pd.DataFrame:
+    """Return the columns to sum, with a row for each failed payment. Open windows count as 0."""
     failed, outcomes = scope.failed, scope.outcomes
     approved = (outcomes.tries["number"] > 0) & (scope.facts["kind"] == FactKind.SUCCEEDED)
     approvals = np.bincount(scope.facts["payment"][approved], minlength=outcomes.history.payments)
     names = ["recovered", "retries", "churned", "value", "collected", "kept", "fees", "net"]
-    final = failed[names].assign(
+    counts = failed[names].assign(
         ended=True,
         by_timing=failed["way"] == AttemptKind.TIMING,
         by_update=failed["way"] == AttemptKind.CARD_UPDATE,
         approved_retries=approvals[failed["payment"]],
     )
     duplicates = outcomes.payments["overpaid_at"][failed["payment"]] < FOREVER
-    return final.astype(float).mul(failed["ended"], axis=0).assign(failed=1, duplicates=duplicates)
+    return counts.astype(float).mul(failed["ended"], axis=0).assign(failed=1, duplicates=duplicates)
 
 
-def _table(
-    firsts: pd.DataFrame, of_firsts: Any, failed: pd.DataFrame, of_failed: Any
-) -> list[Score]:
+def _rows_by_label(
+    first_attempts: pd.DataFrame, first_labels: Any, failed: pd.DataFrame, failed_labels: Any
+) -> list[ScorecardRow]:
+    """Sum by label, with the largest failed value first and the smallest groups combined."""
     parts = [
-        firsts[:0] if of_firsts is None else firsts.groupby(of_firsts, observed=True).sum(),
-        failed.groupby(of_failed, observed=True).sum(),
+        first_attempts[:0]
+        if first_labels is None
+        else first_attempts.groupby(first_labels, observed=True).sum(),
+        failed.groupby(failed_labels, observed=True).sum(),
     ]
     sums = pd.concat([part.set_axis(part.index.astype(str)) for part in parts], axis=1)
     sums = sums.astype(float).fillna(0).sort_index()
     sums = sums.sort_values(["value", "failed", "payments"], ascending=False, kind="stable")
-    shown = MOST_ROWS - (len(sums) > MOST_ROWS)
-    rows = [_score(str(name), own) for name, own in sums.iloc[:shown].iterrows()]
-    return rows + ([_score(_OTHERS, sums.iloc[shown:].sum())] if len(sums) > shown else [])
+    shown = MAX_ROWS - (len(sums) > MAX_ROWS)
+    rows = [_row(str(name), group) for name, group in sums.iloc[:shown].iterrows()]
+    return rows + ([_row(_OTHERS, sums.iloc[shown:].sum())] if len(sums) > shown else [])
 
 
-def _score(name: str, sums: "pd.Series[float]") -> Score:
-    decided = sums["approved"] + sums["declined"]
-    return Score(
+def _row(name: str, sums: "pd.Series[float]") -> ScorecardRow:
+    known_outcomes = sums["approved"] + sums["declined"]
+    return ScorecardRow(
         name=name,
         payments=int(sums["payments"]) or None,
-        first_attempt_approval=rate(sums["approved"], decided),
-        failure_rate=rate(sums["declined"], decided),
+        first_attempt_approval=ratio(sums["approved"], known_outcomes),
+        failure_rate=ratio(sums["declined"], known_outcomes),
         duplicates=int(sums["duplicates"] + sums["other_duplicates"]),
         failed=int(sums["failed"]),
         ended=int(sums["ended"]),
         recovered=int(sums["recovered"]),
-        recovery_rate=rate(sums["recovered"], sums["ended"]),
+        recovery_rate=ratio(sums["recovered"], sums["ended"]),
         recovered_by_timing=int(sums["by_timing"]),
         recovered_by_card_update=int(sums["by_update"]),
         recovered_otherwise=int(sums["recovered"] - sums["by_timing"] - sums["by_update"]),
         retries=int(sums["retries"]),
-        retry_approval=rate(sums["approved_retries"], sums["retries"]),
-        retries_a_recovery=rate(sums["retries"], sums["recovered"], 2),
+        retry_approval=ratio(sums["approved_retries"], sums["retries"]),
+        retries_a_recovery=ratio(sums["retries"], sums["recovered"], 2),
         churned=int(sums["churned"]),
-        churn_rate=rate(sums["churned"], sums["ended"]),
-        failed_usd=cents(sums["value"]),
-        recovered_usd=cents(sums["collected"]),
-        disputed_and_refunded_usd=cents(sums["collected"] - sums["kept"]),
-        fees_usd=cents(sums["fees"]),
-        net_usd=cents(sums["net"]),
-        net_share=rate(sums["net"], sums["value"]),
+        churn_rate=ratio(sums["churned"], sums["ended"]),
+        failed_usd=round_usd(sums["value"]),
+        recovered_usd=round_usd(sums["collected"]),
+        disputed_and_refunded_usd=round_usd(sums["collected"] - sums["kept"]),
+        fees_usd=round_usd(sums["fees"]),
+        net_usd=round_usd(sums["net"]),
+        net_share=ratio(sums["net"], sums["value"]),
     )
 
 
-def _arms(scope: Scope, enrolments: Sequence[Enrolment]) -> tuple[Array, Array]:
-    """An experiment's arm, else the one on record. First attempts have none unless they say so."""
+def _arm_labels(scope: Scope, enrolments: Sequence[Enrolment]) -> tuple[Array, Array]:
+    """Label the first attempts and the failed payments with their experiment arm.
+
+    A payment that is in no experiment gets the arm that the log records for it, if any.
+    """
     outcomes, indices = scope.outcomes, scope.failed.index.to_numpy()
-    of_firsts = pd.Series(scope.column("arm", scope.firsts), scope.firsts, dtype=object)
-    of_failed = pd.Series(recorded_arms(outcomes, indices), indices, dtype=object).fillna(_NO_ARM)
+    logged_arms = scope.column("arm", scope.first_attempts)
+    first_labels = pd.Series(logged_arms, scope.first_attempts, dtype=object)
+    failed_labels = pd.Series(recorded_arms(outcomes, indices), indices, dtype=object)
+    failed_labels = failed_labels.fillna(_NO_ARM)
     for enrolment in enrolments:
         experiment = enrolment.experiment
         if enrolment.drawn and experiment.served:
             names = np.array([f"{experiment.name}: {arm.name}" for arm in experiment.arms], object)
             enrolled = enrolment.failed["arm"][enrolment.failed.index.isin(indices)]
-            of_failed[enrolled.index] = names[enrolled]
+            failed_labels[enrolled.index] = names[enrolled]
             if "bucket" not in experiment.cohort:
-                own = scope.firsts[covered(experiment, outcomes, scope.firsts)]
-                of_firsts[own] = names[drawn_arms(experiment, outcomes, own)]
-                of_firsts[enrolled.index] = names[enrolled]
-    return of_firsts.to_numpy(), of_failed.to_numpy()
+                eligible = scope.first_attempts[covered(experiment, outcomes, scope.first_attempts)]
+                first_labels[eligible] = names[drawn_arms(experiment, outcomes, eligible)]
+                first_labels[enrolled.index] = names[enrolled]
+    return first_labels.to_numpy(), failed_labels.to_numpy()
 
 
-def _paths(scope: Scope) -> Array:
-    """The first processor, and the one that a retry last moved the payment to."""
-    failed, tries = scope.failed, scope.outcomes.tries
-    retries = np.flatnonzero(tries["number"] > 0)
-    tried = pd.Series(scope.column("processor", retries), scope.facts["payment"][retries])
+def _processor_paths(scope: Scope) -> Array:
+    """Label each failed payment with its first processor, and the last one it was rerouted to."""
+    failed = scope.failed
+    retries = np.flatnonzero(scope.outcomes.tries["number"] > 0)
+    # Both series are indexed by payment.
     first = failed["processor path"].astype(object).set_axis(failed["payment"])
-    tried = tried[tried.index.isin(first.index)].dropna().astype(object)
-    origin = first[tried.index].to_numpy()
-    moved = tried[(tried.to_numpy() != origin) & (origin != UNKNOWN)].groupby(level=0).last()
-    paths: Array = (
-        first + (" \N{RIGHTWARDS ARROW} " + moved).reindex(first.index, fill_value="")
-    ).to_numpy()
+    later = pd.Series(scope.column("processor", retries), scope.facts["payment"][retries])
+    later = later[later.index.isin(first.index)].dropna().astype(object)
+    origin = first[later.index].to_numpy()
+    rerouted_to = later[(later.to_numpy() != origin) & (origin != UNKNOWN)].groupby(level=0).last()
+    suffix = (" \N{RIGHTWARDS ARROW} " + rerouted_to).reindex(first.index, fill_value="")
+    paths: Array = (first + suffix).to_numpy()
     return paths

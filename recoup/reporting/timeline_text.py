@@ -1,4 +1,4 @@
-"""A payment's timeline in words."""
+"""Formats a payment's timeline for a terminal."""
 
 from collections.abc import Iterator
 from datetime import datetime
@@ -12,16 +12,19 @@ from recoup.ledger.timeline import Entry, Timeline
 _INDENT = " " * 22
 
 
-def timeline_lines(story: Timeline) -> Iterator[str]:
-    yield f"Payment {story.payment_id} (times in UTC)"
-    for entry in story.entries:
+def timeline_lines(timeline: Timeline) -> Iterator[str]:
+    yield f"Payment {timeline.payment_id} (times in UTC)"
+    for entry in timeline.entries:
         first, *rest = _entry_lines(entry)
         yield f"{_time(entry.at):<22}{first}"
         yield from (_INDENT + line for line in rest)
-    yield from map(_charge_line, story.charges)
-    for incident in story.incidents:
+    yield from map(_charge_line, timeline.charges)
+    for incident in timeline.incidents:
         yield f"Incident: {incident.kind}, {incident.detail}"
-    yield f"Now: {decision_line(story.current)}" if story.current else "No decision was asked for."
+    if timeline.current:
+        yield f"Current decision: {decision_line(timeline.current)}"
+    else:
+        yield "No decision has been requested."
 
 
 def decision_line(decision: Decision) -> str:
@@ -41,7 +44,7 @@ def _entry_lines(entry: Entry) -> list[str]:
 
 def _attempt_line(attempt: Attempt) -> str:
     amount = format_money(attempt.amount_minor, attempt.currency)
-    details = _named(
+    details = _format_fields(
         attempt,
         "payment_method_id processor decline_code response_code advice_code provider_reference",
     )
@@ -49,12 +52,12 @@ def _attempt_line(attempt: Attempt) -> str:
 
 
 def _charge_line(record: ChargeRecord) -> str:
-    calls = ", ".join(one.detail or one.result or "no result" for one in record.sends)
+    calls = ", ".join(send.detail or send.result or "no result" for send in record.sends)
     return f"Sent {record.charge.attempt_id} through {record.charge.sender}: {calls}"
 
 
 def _event_line(event: Event) -> str:
-    details = _named(
+    details = _format_fields(
         event,
         "attempt_id status response_code verified new_payment_method_id retry_at actor reason",
     )
@@ -63,22 +66,23 @@ def _event_line(event: Event) -> str:
 
 def _decision_lines(decision: Decision) -> Iterator[str]:
     yield f"decision {decision.decision_id}: {decision_line(decision)}"
-    yield _named(
+    yield _format_fields(
         decision, "rule_id policy_version model_version success_probability fallback arm supersedes"
     )
-    if evidence := _named(decision.evidence, "bucket read_from attempt_id"):
+    if evidence := _format_fields(decision.evidence, "bucket read_from attempt_id"):
         yield evidence
-    yield ", ".join(f"{one.rule_id} {one.used} of {one.limit}" for one in decision.counters)
+    yield ", ".join(f"{usage.rule_id} {usage.used} of {usage.limit}" for usage in decision.counters)
     if decision.window.earliest and decision.window.latest:
         yield f"allowed from {_time(decision.window.earliest)} to {_time(decision.window.latest)}"
     if decision.route and decision.route.kind != "same":
-        yield f"rerouted: {_named(decision.route, 'kind name processor')}"
+        yield f"rerouted: {_format_fields(decision.route, 'kind name processor')}"
     if decision.override:
-        yield f"manual: {_named(decision.override, 'actor reason')}"
+        yield f"manual override: {_format_fields(decision.override, 'actor reason')}"
     yield from decision.timing_reasons or ()
 
 
-def _named(record: object, names: str) -> str:
+def _format_fields(record: object, names: str) -> str:
+    """List those of the space-separated fields `names` that have a value."""
     values = {name: getattr(record, name) for name in names.split()}
     return ", ".join(f"{name} {value}" for name, value in values.items() if value is not None)
 

@@ -1,4 +1,4 @@
-"""The policy's rollback triggers."""
+"""Evaluates the policy's rollback triggers."""
 
 from collections.abc import Sequence
 from typing import Literal
@@ -17,16 +17,17 @@ from recoup.policy_gate.reasons import Reason
 from recoup.policy_gate.replay import Breaches, breaches_at
 from recoup.reporting.scope import Scope
 
-_EXAMPLES = 10
-_EVERYONES_COUNTERS = (Reason.COUNTER_FULL, Reason.RAIL_LIMIT)
-# Only Recoup's own retries answer to these: a provider's schedule never agreed to them.
-_OWN_COUNTERS = (Reason.BUDGET_SPENT, Reason.CEILING_REACHED)
+_MAX_EXAMPLES = 10
+# The limits of card networks and debit schemes apply to every attempt.
+_NETWORK_LIMITS = (Reason.COUNTER_FULL, Reason.RAIL_LIMIT)
+# The policy's own limits apply only to retries that Recoup decided, and not to a provider's.
+_POLICY_LIMITS = (Reason.BUDGET_SPENT, Reason.CEILING_REACHED)
 
 
-class Trigger(Struct, frozen=True, kw_only=True):
-    """It is `fired` if something was `found` and the policy has it on.
+class TriggerStatus(Struct, frozen=True, kw_only=True):
+    """One rollback trigger. It has `fired` if it `found` a problem and the policy enables it.
 
-    `examples` are ids of payments, or the names of experiments.
+    `examples` are payment ids or experiment names.
     """
 
     name: Literal["idempotency_failure", "counter_breach", "treatment_under_control"]
@@ -36,91 +37,119 @@ class Trigger(Struct, frozen=True, kw_only=True):
     examples: list[str]
 
 
-def triggers(scope: Scope, served: Served | None, results: Sequence[Result]) -> list[Trigger]:
-    rollback = scope.outcomes.policy.rollback
-    twice, failures = (
-        _charged_twice(scope, served),
-        _incidents(scope, served, "idempotency_failure"),
-    )
-    breached = _counter_breaches(scope, served)
-    rules = ", ".join(sorted(set(breached["rule"])))
-    over = list(breached["payment_id"].unique())
-    behind = {
-        result.experiment.name: f"{one.treatment.arm.name} in {result.experiment.name} is"
-        f" {-one.lift.net.value:.1f} points under control"
-        for result in results
-        for one in result.contrasts
-        if one.lift and one.verdict == "worse" and not result.experiment.stopped
-    }
-    troubled, attempts = list(dict.fromkeys([*twice, *failures])), breached["row"].nunique()
+def evaluate_triggers(
+    scope: Scope, served: Served | None, results: Sequence[Result]
+) -> list[TriggerStatus]:
     return [
-        Trigger(
-            name="idempotency_failure",
-            fired=rollback.idempotency_failure and bool(troubled),
-            found=len(troubled),
-            detail=f"{pluralise(len(twice), 'payment')} charged twice"
-            + (f", {pluralise(len(failures), 'idempotency failure')}" if failures else ""),
-            examples=troubled[:_EXAMPLES],
-        ),
-        Trigger(
-            name="counter_breach",
-            fired=rollback.counter_breach and bool(over),
-            found=attempts,
-            detail=f"{pluralise(attempts, 'attempt')} past a limit" + (rules and f" ({rules})"),
-            examples=over[:_EXAMPLES],
-        ),
-        Trigger(
-            name="treatment_under_control",
-            fired=rollback.treatment_under_control and bool(behind),
-            found=len(behind),
-            detail="; ".join(behind.values()) or "no treatment is shown to be under its control",
-            examples=list(behind),
-        ),
+        _idempotency_failure(scope, served),
+        _counter_breach(scope, served),
+        _treatment_under_control(scope, results),
     ]
 
 
+def _idempotency_failure(scope: Scope, served: Served | None) -> TriggerStatus:
+    duplicates = _charged_twice(scope, served)
+    failures = _payments_with_incident(scope, served, "idempotency_failure")
+    payments = list(dict.fromkeys([*duplicates, *failures]))
+    detail = f"{pluralise(len(duplicates), 'payment')} charged twice"
+    if failures:
+        detail += f", {pluralise(len(failures), 'idempotency failure')}"
+    return TriggerStatus(
+        name="idempotency_failure",
+        fired=scope.outcomes.policy.rollback.idempotency_failure and bool(payments),
+        found=len(payments),
+        detail=detail,
+        examples=payments[:_MAX_EXAMPLES],
+    )
+
+
+def _counter_breach(scope: Scope, served: Served | None) -> TriggerStatus:
+    breaches = _attempts_over_limit(scope, served)
+    payments, attempts = list(breaches["payment_id"].unique()), breaches["row"].nunique()
+    detail = f"{pluralise(attempts, 'attempt')} over a retry limit"
+    if attempts:
+        detail += f" ({', '.join(sorted(set(breaches['rule'])))})"
+    return TriggerStatus(
+        name="counter_breach",
+        fired=scope.outcomes.policy.rollback.counter_breach and bool(payments),
+        found=attempts,
+        detail=detail,
+        examples=payments[:_MAX_EXAMPLES],
+    )
+
+
+def _treatment_under_control(scope: Scope, results: Sequence[Result]) -> TriggerStatus:
+    details = {
+        result.experiment.name: (
+            f"net recovery of {contrast.treatment.arm.name} in {result.experiment.name} is"
+            f" {-contrast.lift.net.value:.1f} percentage points below control"
+        )
+        for result in results
+        for contrast in result.contrasts
+        if contrast.lift and contrast.verdict == "worse" and not result.experiment.stopped
+    }
+    return TriggerStatus(
+        name="treatment_under_control",
+        fired=scope.outcomes.policy.rollback.treatment_under_control and bool(details),
+        found=len(details),
+        detail="; ".join(details.values()) or "no treatment is significantly worse than control",
+        examples=list(details),
+    )
+
+
 def _charged_twice(scope: Scope, served: Served | None) -> list[str]:
-    """The latest first. News of a duplicate may come long after the charge itself."""
+    """Return the payments that were charged twice, latest first.
+
+    A duplicate belongs to the period in which it was detected, which may be long after the charge.
+    """
     outcomes = scope.outcomes
     ids, at = outcomes.log.attempts["payment_id"].cat.categories, outcomes.payments["overpaid_at"]
     overpaid = np.flatnonzero(at < FOREVER)
     overpaid = overpaid[np.argsort(-at[overpaid], kind="stable")]
+    # An incident does not count if the duplicate is in imported history that Recoup never decided.
     imported = set(ids[overpaid[at[overpaid] < ((served and served.since) or NEVER)]])
     if served and imported:
         imported -= set(served.decisions["payment_id"])
-    noticed = [one for one in _incidents(scope, served, "duplicate_charge") if one not in imported]
-    return list(dict.fromkeys([*ids[overpaid[scope.includes(at[overpaid])]], *noticed]))
+    incidents = _payments_with_incident(scope, served, "duplicate_charge")
+    reported = [payment_id for payment_id in incidents if payment_id not in imported]
+    return list(dict.fromkeys([*ids[overpaid[scope.includes(at[overpaid])]], *reported]))
 
 
-def _incidents(scope: Scope, served: Served | None, kind: str) -> list[str]:
+def _payments_with_incident(scope: Scope, served: Served | None, kind: str) -> list[str]:
     return [
-        one.payment_id
-        for one in reversed(served.incidents if served else [])
-        if one.kind == kind and scope.since <= to_micros(one.noticed_at) < scope.until
+        incident.payment_id
+        for incident in reversed(served.incidents if served else [])
+        if incident.kind == kind and scope.since <= to_micros(incident.noticed_at) < scope.until
     ]
 
 
-def _counter_breaches(scope: Scope, served: Served | None) -> pd.DataFrame:
-    """An attempt that Recoup decided answers to the policy of its decision, not to a later one."""
+def _attempts_over_limit(scope: Scope, served: Served | None) -> pd.DataFrame:
+    """Return a row for each limit that an attempt exceeded, latest first.
+
+    An attempt that Recoup decided is checked against the policy that the decision was made under.
+    """
     outcomes, indices = scope.outcomes, scope.attempts
     attempts, rows = outcomes.log.attempts, scope.facts["source"][indices]
     has_decision = attempts["decision_id"].notna().to_numpy()
-    judged, parts = np.zeros(len(attempts), bool), []
-    judged[rows] = True
-    for digest, earlier in _under_other_policies(outcomes, served, indices[has_decision[rows]]):
+    under_current_policy, parts = np.zeros(len(attempts), bool), []
+    under_current_policy[rows] = True
+    decided = indices[has_decision[rows]]
+    for digest, earlier in _attempts_by_earlier_policy(outcomes, served, decided):
         assert served
-        judged[scope.facts["source"][earlier]] = False
+        under_current_policy[scope.facts["source"][earlier]] = False
         found = breaches_at(outcomes.history, served.policies[digest], earlier)
-        parts.append(_of_counters(found, has_decision))
-    current = _of_counters(outcomes.breaches, has_decision)
-    breached = pd.concat([current[judged[current["row"]]], *parts], ignore_index=True)
-    made = attempts[["attempted_at", "payment_id"]].iloc[breached["row"]].set_axis(breached.index)
-    return pd.concat([breached, made], axis=1).sort_values("attempted_at", ascending=False)
+        parts.append(_limit_breaches(found, has_decision))
+    current = _limit_breaches(outcomes.breaches, has_decision)
+    breached = pd.concat([current[under_current_policy[current["row"]]], *parts], ignore_index=True)
+    details = attempts[["attempted_at", "payment_id"]].iloc[breached["row"]]
+    breached = pd.concat([breached, details.set_axis(breached.index)], axis=1)
+    return breached.sort_values("attempted_at", ascending=False)
 
 
-def _under_other_policies(
+def _attempts_by_earlier_policy(
     outcomes: Outcomes, served: Served | None, indices: Array
 ) -> list[tuple[str, Array]]:
+    """For each policy other than the report's, return its digest and the attempts it decided."""
     if served is None:
         return []
     ids = outcomes.log.attempts["decision_id"].iloc[outcomes.history.facts["source"][indices]]
@@ -129,9 +158,9 @@ def _under_other_policies(
     return [(digest, indices[digests == digest]) for digest in others]
 
 
-def _of_counters(breaches: Breaches, has_decision: Array) -> pd.DataFrame:
-    everyones = breaches.of([rule.reason in _EVERYONES_COUNTERS for rule in breaches.rules])
-    own = breaches.of([rule.reason in _OWN_COUNTERS for rule in breaches.rules])
-    found = np.concatenate([everyones, own[has_decision[own["row"]]]])
+def _limit_breaches(breaches: Breaches, has_decision: Array) -> pd.DataFrame:
+    network = breaches.of([rule.reason in _NETWORK_LIMITS for rule in breaches.rules])
+    policy = breaches.of([rule.reason in _POLICY_LIMITS for rule in breaches.rules])
+    found = np.concatenate([network, policy[has_decision[policy["row"]]]])
     names = np.array([rule.rule_id for rule in breaches.rules], object)
     return pd.DataFrame({"row": found["row"], "rule": names[found["rule"]]})

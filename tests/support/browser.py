@@ -11,13 +11,14 @@ from playwright.sync_api import Page, sync_playwright
 from tests.support.postgres import needs
 
 _NAMES = ("chromium", "chromium-browser", "google-chrome")
-# Markup, a way out of an attribute and out of an SVG, and a template's own syntax.
+# Text that would break out of an attribute or an SVG, or run as a script or template,
+# if a page did not escape it.
 HOSTILE = '"></title></text><img src=x onerror=alert(1)><script>alert(2)</script>{{7*7}}'
 
 
 @dataclass
 class Visit:
-    """`trouble` lists every request for something else, dialog, error and console message."""
+    """An open page. `trouble` lists its extra requests, dialogs, errors and console messages."""
 
     page: Page
     trouble: list[str] = field(default_factory=list)
@@ -34,15 +35,15 @@ class Visit:
 
 @contextmanager
 def visit(path):
-    """Set CHROMIUM to the program, if it is not on the PATH."""
+    """Open a file in Chromium. Set CHROMIUM to the executable if it is not on the PATH."""
     found = os.environ.get("CHROMIUM") or next(filter(None, map(shutil.which, _NAMES)), None)
     program, address = needs(found, "Chromium"), Path(path).resolve().as_uri()
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=program, args=["--disable-quic"])
         page = browser.new_page(offline=True, viewport={"width": 1100, "height": 900})
         seen = Visit(page)
-        page.on("request", lambda one: one.url == address or seen.trouble.append(one.url))
-        page.on("dialog", lambda one: (seen.trouble.append(one.message), one.dismiss()))
+        page.on("request", lambda sent: sent.url == address or seen.trouble.append(sent.url))
+        page.on("dialog", lambda dialog: (seen.trouble.append(dialog.message), dialog.dismiss()))
         page.on("pageerror", lambda error: seen.trouble.append(str(error)))
         page.on("console", lambda message: seen.trouble.append(message.text))
         page.goto(address)
