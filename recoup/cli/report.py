@@ -22,8 +22,12 @@ _DATE = click.DateTime(["%Y-%m-%d"])
 
 @click.command()
 @click.argument("logs", metavar="[LOG]...", nargs=-1, type=LOG_PATH)
-@click.option("--since", type=_DATE, help="Start the report on this UTC date.")
-@click.option("--until", type=_DATE, help="End the report just before this UTC date.")
+@click.option(
+    "--since", type=_DATE, metavar="YYYY-MM-DD", help="Start the report on this UTC date."
+)
+@click.option(
+    "--until", type=_DATE, metavar="YYYY-MM-DD", help="End the report just before this UTC date."
+)
 @click.option(
     "--html",
     type=click.Path(dir_okay=False, path_type=Path),

@@ -81,7 +81,7 @@ def _counter_breach(scope: Scope, served: Served | None) -> TriggerStatus:
 def _treatment_under_control(scope: Scope, results: Sequence[Result]) -> TriggerStatus:
     details = {
         result.experiment.name: (
-            f"net recovery of {contrast.treatment.arm.name} in {result.experiment.name} is"
+            f"{result.experiment.name}: the net recovery of arm {contrast.treatment.arm.name!r} is"
             f" {-contrast.lift.net.value:.1f} percentage points below control"
         )
         for result in results

@@ -39,15 +39,15 @@ class What(IntEnum):
 
 
 def is_attempt(entries: Array) -> Array:
-    return entries["what"] <= What.OWN_PAYMENT
+    return np.isin(entries["what"], (What.CHARGE, What.OWN_PAYMENT))
 
 
 def is_first_attempt(entries: Array) -> Array:
-    return np.logical_and(entries["what"] == What.CHARGE, entries["step"] == 1)
+    return np.asarray((entries["what"] == What.CHARGE) & (entries["step"] == 1))
 
 
 def is_approved(entries: Array) -> Array:
-    return np.logical_and(is_attempt(entries), entries["cause"] == Cause.APPROVED)
+    return np.asarray(is_attempt(entries) & (entries["cause"] == Cause.APPROVED))
 
 
 @dataclass
