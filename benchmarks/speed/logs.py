@@ -1,4 +1,4 @@
-"""Runs over whole logs, beside plain pandas."""
+"""Times the commands that process a whole log, against plain pandas."""
 
 from statistics import median
 
@@ -6,36 +6,38 @@ import recoup
 from benchmarks.speed import plain_pandas
 from benchmarks.speed.bench import seconds_of, show
 
-_TURNS = 3
+_REPEATS = 3
 
 
 def run(bench):
-    log, ours = bench.log(1_000_000), bench.folder / "dataset.parquet"
+    log, dataset = bench.log(1_000_000), bench.folder / "dataset.parquet"
     pairs = {
         "audit": (("audit", log), ("audit", log)),
-        "dataset": (("dataset", log, ours), ("dataset", log, bench.folder / "plain.parquet")),
-        "train": (("train", log), ("train", log, ours)),
+        "dataset": (("dataset", log, dataset), ("dataset", log, bench.folder / "plain.parquet")),
+        "train": (("train", log), ("train", log, dataset)),
     }
-    for name, (words, plain) in pairs.items():
-        # The first run after an install also compiles.
-        bench.recoup(*(bench.log(20_000) if word == log else word for word in words))
-        turns = [
-            (bench.recoup(*words).seconds, bench.python(plain_pandas.__file__, *plain).seconds)
-            for _ in range(_TURNS)
+    for name, (arguments, plain) in pairs.items():
+        # The first run after an install also compiles, so warm up on a small log.
+        bench.recoup(
+            *(bench.log(20_000) if argument == log else argument for argument in arguments)
+        )
+        timings = [
+            (bench.recoup(*arguments).seconds, bench.python(plain_pandas.__file__, *plain).seconds)
+            for _ in range(_REPEATS)
         ]
-        _compare(f"`recoup {name}`, 1 million attempts", turns)
-    mine, theirs = recoup.read_log(log), plain_pandas.read(log)
+        _compare(f"`recoup {name}`, 1 million attempts", timings)
+    ours, theirs = recoup.read_log(log), plain_pandas.read(log)
     for work, plain in (
         (recoup.audit, plain_pandas.audit),
         (recoup.dataset_of, plain_pandas.dataset),
     ):
-        turns = [(seconds_of(work, mine), seconds_of(plain, theirs)) for _ in range(_TURNS)]
-        _compare(f"Python `{work.__name__}`, on that log once it is read", turns)
+        timings = [(seconds_of(work, ours), seconds_of(plain, theirs)) for _ in range(_REPEATS)]
+        _compare(f"Python `{work.__name__}`, on that log once it is read", timings)
 
 
-def _compare(work, turns):
-    mine, theirs = map(median, zip(*turns, strict=True))
-    show(work, f"{mine:.2f} s", f"{theirs:.1f} s", f"{theirs / mine:.2f}x")
+def _compare(work, timings):
+    ours, theirs = map(median, zip(*timings, strict=True))
+    show(work, f"{ours:.2f} s", f"{theirs:.1f} s", f"{theirs / ours:.2f}x")
 
 
 def ten_million(bench):

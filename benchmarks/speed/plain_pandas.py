@@ -1,4 +1,7 @@
-"""What one would write with pandas and XGBoost alone: `plain_pandas.py audit|dataset|train ...`."""
+"""The speed baseline: an audit, a dataset and training in plain pandas and XGBoost.
+
+Usage: plain_pandas.py audit LOG | dataset LOG OUT | train LOG DATASET
+"""
 
 import sys
 
@@ -51,21 +54,21 @@ def dataset(log):
     return log[log["retry"] > 0]
 
 
-def train(finished):
+def train(dataset_path):
     import xgboost
 
-    table = pd.read_parquet(finished)
+    table = pd.read_parquet(dataset_path)
     features = table.select_dtypes("number").drop(columns="succeeded", errors="ignore")
     settings = {"objective": "binary:logistic", "max_depth": 6, "eta": 0.05}
     xgboost.train(settings, xgboost.DMatrix(features, table["succeeded"]), 300)
 
 
 if __name__ == "__main__":
-    work, path, *other = sys.argv[1:]
+    command, path, *arguments = sys.argv[1:]
     attempts = read(path)
-    if work == "audit":
+    if command == "audit":
         print(audit(attempts))
-    elif work == "dataset":
-        dataset(attempts).to_parquet(*other)
+    elif command == "dataset":
+        dataset(attempts).to_parquet(*arguments)
     else:
-        train(*other)
+        train(*arguments)

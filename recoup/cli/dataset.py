@@ -31,11 +31,11 @@ def dataset(
 ) -> None:
     """Write a log's timing dataset to OUT.parquet or OUT.csv.
 
-    It has a row for each retry whose outcome can be put down to its timing, with what was known
-    when that retry could first be decided.
+    LOG is one or more files or folders. The dataset has a row for each retry that the timing model
+    can learn from: its outcome, and features that use only what was known when it was scheduled.
     """
     from recoup.pipelines.cluster import connected
-    from recoup.pipelines.dataset import check_destination, write_dataset
+    from recoup.pipelines.dataset import check_destination, dataset_of, write_dataset
     from recoup.policy_gate.policy_file import load_policy
 
     if out.exists() and any(out.samefile(path) for path in logs):
@@ -47,8 +47,6 @@ def dataset(
             table, attempts = cluster.dataset(logs, read_options, policy, progress)
     else:
         log = open_log(logs, read_options, policy)
-        from recoup.pipelines.dataset import dataset_of
-
         progress("Building features")
         table, attempts = dataset_of(log, policy), len(log.attempts)
     write_dataset(table, out)

@@ -18,30 +18,42 @@ LOG_PATH = click.Path(exists=True, path_type=Path)
 
 _OPTIONS = {
     "events": click.option(
-        "--events", type=EXISTING_FILE, help="A file of events: card updates, disputes, returns."
+        "--events",
+        type=EXISTING_FILE,
+        help="A file of events that go with the log, such as card updates, disputes and returns.",
     ),
     "mapping": click.option(
-        "--mapping", type=EXISTING_FILE, help="A TOML file that says which column holds what."
+        "--mapping",
+        type=EXISTING_FILE,
+        help="A TOML file that maps the log's column names and values to Recoup's fields.",
     ),
     "timezone": click.option(
-        "--timezone", metavar="ZONE", help="The zone of times that name none, as in Europe/Berlin."
+        "--timezone",
+        metavar="ZONE",
+        help="The time zone, such as Europe/Berlin, of log times that are written without one.",
     ),
     "day_first": click.option(
-        "--day-first/--month-first", default=None, help="Whether 3/4/26 is in April or in March."
+        "--day-first/--month-first",
+        default=None,
+        help="Read the date 3/4/26 as 3 April (day first) or as March 4 (month first). "
+        "By default, the order is inferred from the log.",
     ),
     "decimal_comma": click.option(
         "--decimal-comma/--decimal-point",
         default=None,
-        help="Whether 1,234 is under two or over a thousand.",
+        help="Read amounts as 1.234,50 (decimal comma) or as 1,234.50 (decimal point). "
+        "By default, the decimal mark is inferred from the log.",
     ),
     "encoding": click.option(
-        "--encoding", metavar="NAME", help="The text's encoding if not UTF-8, as in cp1252."
+        "--encoding",
+        metavar="NAME",
+        help="The encoding of the log's text files, such as cp1252. The default is UTF-8.",
     ),
 }
 
 
 def log_options(command: Callable[..., Any]) -> Callable[..., Any]:
-    """Adds the options, and hands them to the command as `read_options`."""
+    """Add the options to a command, which receives them together as `read_options`."""
 
     @wraps(command)
     def with_options(*args: Any, **given: Any) -> Any:
@@ -59,10 +71,7 @@ def log_options(command: Callable[..., Any]) -> Callable[..., Any]:
 def open_log(
     paths: Path | Sequence[Path], options: "ReadOptions", policy: "Policy | None" = None
 ) -> "Log":
-    """Read the log, and tell the user what was read and what was left out.
-
-    Call it before importing pandas or Numba where that can be done: it parses while they load.
-    """
+    """Read the log, and tell the user what was read and what was skipped."""
     from recoup.pipelines.ingest import read_log
 
     log = read_log(paths, options, policy)

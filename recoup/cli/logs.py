@@ -24,7 +24,8 @@ def validate(
 ) -> None:
     """Check that a log or a provider's export can be trained on.
 
-    LOG is one or more files or folders. A bad log exits with 1, naming column, rows and remedy.
+    LOG is one or more files or folders. If the log is invalid, the command lists each problem with
+    its column, its rows and how to fix it, and exits with status 1.
     """
     from recoup.domain.errors import InvalidInputError
     from recoup.domain.problems import InvalidLogError
@@ -47,11 +48,11 @@ def validate(
     for warning in warnings:
         progress(f"Warning: {warning}")
     if as_json:
-        # Without row numbers, so that the result is the same however the file was saved.
+        # Row numbers are left out, so that the result is the same however the file was saved.
         found = [{"column": w.column, "count": w.count, "remedy": w.remedy} for w in warnings]
         print_json({"valid": True, **counts, "warnings": found})
     else:
-        click.echo(_described(counts))
+        click.echo(_format_totals(counts))
 
 
 @click.command()
@@ -62,7 +63,7 @@ def validate(
     "--csv",
     "csv_file",
     type=click.Path(dir_okay=False, path_type=Path),
-    help="Write every attempt that broke a rule to this file.",
+    help="Also write a CSV file with a row for each attempt and each rule that it broke.",
 )
 @json_option
 def audit(
@@ -74,8 +75,10 @@ def audit(
 ) -> None:
     """Find the retries in a log that broke a network's rule, and the likely fees.
 
-    LOG is one or more files or folders: Recoup's own columns, or a provider's export.
+    LOG is one or more files or folders, with Recoup's own columns or a provider's export.
     """
+    from recoup.pipelines.audit import audit as audit_log
+    from recoup.pipelines.audit.text import EXAMPLES_SHOWN, audit_lines
     from recoup.policy_gate.policy_file import load_policy
 
     inputs = (*logs, read_options.events, read_options.mapping, policy_file)
@@ -83,20 +86,17 @@ def audit(
         raise click.BadParameter("it would overwrite a file that is being read", param_hint="--csv")
     policy = load_policy(policy_file)
     log = open_log(logs, read_options, policy)
-    from recoup.pipelines import audit as auditing
-    from recoup.pipelines.audit.text import SHOWN, audit_lines
-
-    result = auditing.audit(log, policy)
+    result = audit_log(log, policy)
     if csv_file:
         result.write_csv(csv_file)
         progress(f"Wrote {csv_file}")
     if as_json:
         print_json(result.summary())
     else:
-        click.echo("\n".join(audit_lines(result.summary(SHOWN))))
+        click.echo("\n".join(audit_lines(result.summary(EXAMPLES_SHOWN))))
 
 
-def _described(counts: dict[str, Any]) -> str:
+def _format_totals(counts: dict[str, Any]) -> str:
     from recoup.domain.money import format_money
     from recoup.domain.output import pluralise
 

@@ -17,7 +17,13 @@ _BUILT_IN = "built-in"
 @click.command()
 @click.argument("old")
 @click.argument("new")
-@click.option("--log", "logs", multiple=True, type=LOG_PATH, help="A log to try both policies on.")
+@click.option(
+    "--log",
+    "logs",
+    multiple=True,
+    type=LOG_PATH,
+    help="A log file or folder to replay under both policies. May be given more than once.",
+)
 @log_options
 @json_option
 def diff(

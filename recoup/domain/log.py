@@ -1,4 +1,4 @@
-"""An attempt log that has been read and checked."""
+"""An attempt log in memory, and conversions between its frame and `Attempt` records."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -7,36 +7,38 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from recoup.domain.problems import Origins
+from recoup.domain.problems import RowOrigins
 from recoup.domain.records import Attempt, Event
 from recoup.numeric.arrays import Array
 
 
 @dataclass(frozen=True)
 class Log:
-    """`attempts` has the columns of `COLUMN_TYPES`, and one row an attempt.
+    """A log that has been read.
 
-    Its reports are joined, and returns and resolutions applied. `notes` are for the user.
+    `attempts` has one row for each attempt, and a column for each field of `Attempt`. Repeated
+    reports are already merged, and events that change an outcome are already applied. `notes` tell
+    the user what was read, inferred and skipped.
     """
 
     attempts: pd.DataFrame
     events: list[Event] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
-    read_from: Origins | None = None
+    read_from: RowOrigins | None = None
 
     @property
-    def origins(self) -> Origins:
-        """Each attempt's file and row, or else its place in `attempts`."""
+    def origins(self) -> RowOrigins:
+        """Each attempt's file and row if they are known, or else its position in `attempts`."""
         size = len(self.attempts)
         if self.read_from is not None and len(self.read_from.rows) == size:
             return self.read_from
-        return Origins(["attempt"], np.zeros(size, np.int8), np.arange(1, size + 1))
+        return RowOrigins(["attempt"], np.zeros(size, np.int8), np.arange(1, size + 1))
 
 
 TIME_COLUMNS = ("attempted_at", "resolved_at")
 
 
-_TYPES = {
+_NON_CATEGORICAL_TYPES = {
     "attempted_at": "datetime64[us, UTC]",
     "resolved_at": "datetime64[us, UTC]",
     "attempt_id": "str",
@@ -50,47 +52,49 @@ _TYPES = {
 }
 
 
-# A log's frame has every field, each attempt once, and values as `Attempt` keeps them.
+# The pandas dtype of each column of `Log.attempts`.
 COLUMN_TYPES: dict[str, Any] = {
-    name: _TYPES.get(name, "category") for name in Attempt.__struct_fields__
+    name: _NON_CATEGORICAL_TYPES.get(name, "category") for name in Attempt.__struct_fields__
 }
 
 
 def frame_of(attempts: Sequence[Attempt]) -> pd.DataFrame:
+    """Convert records to a frame like `Log.attempts`."""
     return pd.DataFrame(
         {
             name: pd.Series([getattr(attempt, name) for attempt in attempts], dtype=object).astype(
-                kind
+                dtype
             )
-            for name, kind in COLUMN_TYPES.items()
+            for name, dtype in COLUMN_TYPES.items()
         }
     )
 
 
 def attempts_of(frame: pd.DataFrame) -> list[Attempt]:
+    """Convert a frame like `Log.attempts` to records."""
     names = [name for name in COLUMN_TYPES if frame[name].notna().any()]
     rows = zip(*(plain_values(frame[name]) for name in names), strict=True)
     return [Attempt(**dict(zip(names, row, strict=True))) for row in rows]
 
 
 def column_micros(column: "pd.Series[Any]") -> Array:
-    """Microseconds; a missing time is below every other."""
+    """Times as microseconds since 1970. A missing time becomes the smallest 64-bit integer."""
     return column.to_numpy("datetime64[us]").view(np.int64)
 
 
 def codes_of(column: "pd.Series[Any]") -> Array:
-    """A number for each value, and NONE for the missing."""
+    """An integer code for each row, equal for equal values, and -1 where the value is missing."""
     if isinstance(column.array, pd.Categorical):
         return column.array.codes
     return column.to_numpy() if column.dtype == bool else pd.factorize(column, size_hint=64)[0]
 
 
 def plain_values(column: "pd.Series[Any]") -> list[Any]:
-    """Plain Python values, with None for the missing."""
+    """The column as a list of Python values, with None where the value is missing."""
     if isinstance(column.array, pd.Categorical):
-        # Converting a categorical would convert all of its categories.
-        which, used = pd.factorize(column.array.codes)
-        words = column.array.categories.array.take(used, allow_fill=True)
-        return list(np.array(plain_values(pd.Series(words)), object)[which].tolist())
+        # Convert only the categories in use: a few rows may carry millions of them.
+        codes, used = pd.factorize(column.array.codes)
+        categories = column.array.categories.array.take(used, allow_fill=True)
+        return list(np.array(plain_values(pd.Series(categories)), object)[codes].tolist())
     plain = column.dt.to_pydatetime() if column.name in TIME_COLUMNS else column
     return list(np.where(column.isna(), np.array(None), np.array(plain, object)).tolist())

@@ -1,4 +1,4 @@
-"""What the writers of files share."""
+"""Helpers for writing files and messages."""
 
 import re
 import tempfile
@@ -6,13 +6,14 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-# A spreadsheet runs a cell that starts with one of these, also after a separator of its own.
+# A spreadsheet runs a cell as a formula if it starts with =, +, - or @. Some also start a new cell
+# after a semicolon or a tab. Writers put an apostrophe between the two groups.
 FORMULA = re.compile(r"(^|[;\t])(\s*[=+\-@])")
 
 
 @contextmanager
 def atomic_write(out: Path) -> Iterator[Path]:
-    """A file to write to, which becomes `out` only when it is whole."""
+    """Yield a temporary path, which replaces `out` only if the block finishes without an error."""
     out.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=out.parent) as folder:
         yield (draft := Path(folder) / out.name)
@@ -20,4 +21,5 @@ def atomic_write(out: Path) -> Iterator[Path]:
 
 
 def pluralise(count: int, noun: str) -> str:
+    """Format a count as in `1 row` or `2,000 rows`."""
     return f"{count:,} {noun}{'s' * (count != 1)}"

@@ -1,4 +1,4 @@
-"""What is wrong with a log, said so that its owner can find it and mend it."""
+"""Problems in a log, each with its column, its rows and how to fix it."""
 
 import re
 from collections.abc import Sequence
@@ -17,31 +17,37 @@ _PROBLEMS_SHOWN = 12
 _LONG_NUMBER = re.compile(r"\d(?:[ -]?\d){11,}")
 
 
-class Origins(NamedTuple):
-    """Attempt `k` came from row `rows[k]` of `sheets[sheet[k]]`, a name such as `a.csv, row`."""
+class RowOrigins(NamedTuple):
+    """Where each attempt was read: attempt `k` is row `rows[k]` of `table_names[tables[k]]`.
 
-    sheets: Sequence[str]
-    sheet: "Array"
+    A name ends with what its rows are called, as in `a.csv, row` or `a.json, record`.
+    """
+
+    table_names: Sequence[str]
+    tables: "Array"
     rows: "Array"
 
-    def take(self, indices: "Array") -> "Origins":
-        return Origins(self.sheets, self.sheet[indices], self.rows[indices])
+    def take(self, indices: "Array") -> "RowOrigins":
+        return RowOrigins(self.table_names, self.tables[indices], self.rows[indices])
 
-    def where(self, indices: "Array") -> str:
-        """As in `a.csv, rows 2, 7, 9 and 40 more`."""
-        by_sheet: dict[int, list[str]] = {}
+    def describe(self, indices: "Array") -> str:
+        """Name those attempts for a message, as in `a.csv, rows 2, 7, 9 and 40 more`."""
+        rows_by_table: dict[int, list[str]] = {}
         for index in indices[:_ROWS_SHOWN]:
-            by_sheet.setdefault(self.sheet[index], []).append(str(self.rows[index]))
+            rows_by_table.setdefault(self.tables[index], []).append(str(self.rows[index]))
         listed = "; ".join(
-            f"{self.sheets[sheet]}{'s' * (len(rows) > 1)} {', '.join(rows)}"
-            for sheet, rows in by_sheet.items()
+            f"{self.table_names[table]}{'s' * (len(rows) > 1)} {', '.join(rows)}"
+            for table, rows in rows_by_table.items()
         )
         more = len(indices) - _ROWS_SHOWN
         return mask(listed) + (f" and {more:,} more" if more > 0 else "")
 
 
 class Problem(Struct):
-    """`remedy` finishes a sentence that starts with the column and an example of its values."""
+    """One fault, found in `count` rows of a column.
+
+    `remedy` completes a sentence that starts with the column's name and the example value.
+    """
 
     column: str
     count: int
@@ -55,7 +61,7 @@ class Problem(Struct):
 
 
 class InvalidLogError(InvalidInputError):
-    """Every problem that was found, so that one round of edits can mend them all."""
+    """Lists every problem that was found, so that they can all be fixed at once."""
 
     def __init__(self, problems: Sequence[Problem]) -> None:
         self.problems = list(problems)
@@ -68,18 +74,20 @@ class InvalidLogError(InvalidInputError):
         return InvalidLogError, (self.problems,)
 
 
-def problem(
-    origins: Origins, indices: "Array", column: str, example: object, remedy: str
+def problem_at(
+    origins: RowOrigins, indices: "Array", column: str, example: object, remedy: str
 ) -> Problem:
+    """A problem in the attempts at `indices`, with any card or account number masked."""
     shown = None if example is None else quoted(example)
-    return Problem(mask(column), len(indices), origins.where(indices), shown, remedy)
+    return Problem(mask(column), len(indices), origins.describe(indices), shown, remedy)
 
 
 def masked_for_display(text: str) -> str:
-    """A file's text, safe to print: a mistyped card number is masked too, though it is invalid."""
+    """Mask account numbers, and also any other long number, which may be a mistyped card."""
     return _LONG_NUMBER.sub(MASK, mask(text))
 
 
 def quoted(value: object) -> str:
+    """A value from a file, masked, shortened and quoted for a message."""
     text = masked_for_display(str(value))
     return repr(text if len(text) <= 60 else f"{text[:57]}...")

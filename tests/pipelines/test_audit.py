@@ -19,7 +19,7 @@ def summary(*attempts, events=()):
     return audit(Log(frame_of(attempts), list(events)), policy()).summary()
 
 
-def broken(*attempts, events=()):
+def violations(*attempts, events=()):
     found = summary(*attempts, events=events)["violating_attempts"]
     return {one["attempt_id"]: one["rule_ids"] for one in found}
 
@@ -45,13 +45,13 @@ def test_a_first_attempt_on_a_blocked_card_is_a_violation():
         ({}, [updated(5)]),
     ],
 )
-def test_what_answers_a_hard_decline_is_no_violation(retry, events):
-    assert broken(attempt(0, "41"), attempt(DAY, **retry), events=events) == {}
+def test_a_retry_after_a_hard_decline_is_allowed_by_the_customer_or_a_card_update(retry, events):
+    assert violations(attempt(0, "41"), attempt(DAY, **retry), events=events) == {}
 
 
 def test_the_sixteenth_visa_decline_in_thirty_days_is_a_violation():
     attempts = [attempt(day * DAY, payment_id=f"p{day}") for day in range(16)]
-    assert broken(*attempts) == {"p15-360": ["visa.max_declines_30d"]}
+    assert violations(*attempts) == {"p15-360": ["visa.max_declines_30d"]}
 
 
 def test_an_attempt_that_breaks_two_rules_counts_and_costs_once():
@@ -61,7 +61,7 @@ def test_an_attempt_that_breaks_two_rules_counts_and_costs_once():
     assert found["likely_fees_usd"] == {"low": 0.5, "high": 0.5}
 
 
-def test_house_policy_is_counted_apart():
+def test_house_policy_is_counted_separately():
     found = summary(attempt(0), attempt(0.5), attempt(20 * DAY))
     assert (found["violations"], found["house_differences"]) == (0, 2)
     assert found["likely_fees_usd"] == {"low": 0, "high": 0}
@@ -90,24 +90,24 @@ def test_charges_after_a_payment_was_paid_are_totalled():
 
 @pytest.mark.parametrize("seed", range(10))
 def test_the_attempts_that_are_not_replayed_could_break_no_rule(seed):
-    probability, hours = random.Random(seed), range(200 * DAY)
+    rng, hours = random.Random(seed), range(200 * DAY)
     attempts = [
         attempt(
             hour,
-            probability.choices(["51", "41", "54"], [30, 1, 1])[0],
-            payment_id=f"p{hour // 300}-{probability.randrange(9)}",
-            payment_method_id=f"pm{(card := probability.randrange(25))}",
+            rng.choices(["51", "41", "54"], [30, 1, 1])[0],
+            payment_id=f"p{hour // 300}-{rng.randrange(9)}",
+            payment_method_id=f"pm{(card := rng.randrange(25))}",
             fingerprint=f"f{card % 20}",
             network=("visa", "mastercard")[card % 2],
-            status=probability.choices(["failed", "succeeded", "pending"], [4, 12, 1])[0],
-            advice_code=probability.choices([None, "30"], [9, 1])[0],
-            trigger=probability.choices(["scheduled", "manual"], [9, 1])[0],
+            status=rng.choices(["failed", "succeeded", "pending"], [4, 12, 1])[0],
+            advice_code=rng.choices([None, "30"], [9, 1])[0],
+            trigger=rng.choices(["scheduled", "manual"], [9, 1])[0],
         )
-        for hour in probability.sample(hours, 300)
+        for hour in rng.sample(hours, 300)
     ]
     events = [
-        event(hour, kind, payment_id=probability.choice(attempts).payment_id)
-        for hour in probability.sample(hours, 4)
+        event(hour, kind, payment_id=rng.choice(attempts).payment_id)
+        for hour in rng.sample(hours, 4)
         for kind in ("payment_disputed", "payment_paid")
     ]
     events.append(updated(900, payment_method_id="pm1", new_payment_method_id="pm2"))
@@ -124,13 +124,13 @@ def test_the_attempts_that_are_not_replayed_could_break_no_rule(seed):
     assert found(some) == found(every) != set()
 
 
-def test_the_command_puts_double_charges_first_and_writes_text_as_text(tmp_path):
+def test_the_command_puts_double_charges_first_and_escapes_formulas(tmp_path):
     hostile = {"payment_id": "=cmd()", "status": "succeeded"}
     attempts = [attempt(0, "41"), attempt(2), attempt(4, **hostile), attempt(6, **hostile)]
     frame_of(attempts).to_csv(log := tmp_path / "log.csv", index=False)
-    said = run("audit", log, "--csv", tmp_path / "out.csv").stdout
-    assert said.index("1 succeeded and took USD 20.00") < said.index("2 attempts broke")
-    assert "Likely fees: USD 0.20 to 0.50" in said
+    output = run("audit", log, "--csv", tmp_path / "out.csv").stdout
+    assert output.index("1 succeeded and took USD 20.00") < output.index("2 attempts broke")
+    assert "Likely fees: USD 0.20 to 0.50" in output
     with (tmp_path / "out.csv").open(encoding="utf-8-sig") as file:
         rows = list(csv.DictReader(file))
     assert {row["payment_id"] for row in rows} == {"inv", "'=cmd()"}
@@ -138,7 +138,7 @@ def test_the_command_puts_double_charges_first_and_writes_text_as_text(tmp_path)
     assert json.loads(run("audit", log, "--json").stdout)["violations"] == 2
 
 
-def test_the_list_never_overwrites_the_log(tmp_path):
+def test_the_csv_file_never_overwrites_the_log(tmp_path):
     frame_of([attempt()]).to_csv(log := tmp_path / "log.csv", index=False)
     assert "would overwrite" in run("audit", log, "--csv", log).stderr
     assert "No attempt broke" in run("audit", log, "--csv", tmp_path / "out.csv").stdout
@@ -167,9 +167,9 @@ def test_a_policy_diff_shows_retries_that_the_log_never_made():
     assert counts(diff.further_retries.newly_allowed) == {"schedule.max_retries": 1}
 
 
-def test_the_diff_command_shows_what_a_moved_code_blocks(tmp_path):
+def test_the_diff_command_shows_what_a_reclassified_code_blocks(tmp_path):
     frame_of([attempt(0, "05"), attempt(DAY)]).to_csv(log := tmp_path / "log.csv", index=False)
     (tmp_path / "new.toml").write_text('version = "2"\ncodes.visa.hard = ["05"]')
-    said = run("policy", "diff", "built-in", tmp_path / "new.toml", "--log", log).stdout
-    assert "codes.visa.05: generic -> hard" in said
-    assert "1  decline.hard (such as inv-24)" in said
+    output = run("policy", "diff", "built-in", tmp_path / "new.toml", "--log", log).stdout
+    assert "codes.visa.05: generic -> hard" in output
+    assert "1  decline.hard (such as inv-24)" in output

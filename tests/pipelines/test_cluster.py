@@ -48,28 +48,30 @@ def dataset(log, out, *options):
 def test_the_cluster_s_dataset_is_the_single_process_one_even_if_a_worker_is_killed(
     client, log, tmp_path
 ):
-    alone, on_dask = dataset(log, tmp_path / "alone.parquet"), ("--dask", client.scheduler.address)
-    assert len(alone) > 2000
-    pd.testing.assert_frame_equal(dataset(log, tmp_path / "spread.parquet", *on_dask), alone)
-    client.register_plugin(KillOnce("dataset_part", tmp_path / "killed"))
-    pd.testing.assert_frame_equal(dataset(log, tmp_path / "hurt.parquet", *on_dask), alone)
+    local, on_dask = dataset(log, tmp_path / "local.parquet"), ("--dask", client.scheduler.address)
+    assert len(local) > 2000
+    pd.testing.assert_frame_equal(dataset(log, tmp_path / "cluster.parquet", *on_dask), local)
+    client.register_plugin(KillOnce("build_dataset", tmp_path / "killed"))
+    pd.testing.assert_frame_equal(dataset(log, tmp_path / "killed.parquet", *on_dask), local)
     assert (tmp_path / "killed").exists()
 
 
 def test_training_on_the_cluster_learns_from_the_same_data(client, log):
     client.wait_for_workers(2)
-    alone = json.loads(run("train", *log, "--json").stdout)
-    spread = json.loads(run("train", *log, "--json", "--dask", client.scheduler.address).stdout)
-    assert (spread["version"], spread["data_digest"]) == ("2", alone["data_digest"])
-    assert spread["metrics"]["stopping_log_loss"] == pytest.approx(
-        alone["metrics"]["stopping_log_loss"], rel=0.05
+    local = json.loads(run("train", *log, "--json").stdout)
+    distributed = json.loads(
+        run("train", *log, "--json", "--dask", client.scheduler.address).stdout
+    )
+    assert (distributed["version"], distributed["data_digest"]) == ("2", local["data_digest"])
+    assert distributed["metrics"]["stopping_log_loss"] == pytest.approx(
+        local["metrics"]["stopping_log_loss"], rel=0.05
     )
 
 
 def test_a_bad_file_on_a_worker_is_named(client, log, tmp_path):
     bad = pd.read_parquet(log[0] / "0.parquet").assign(currency="dollars")
     bad.to_parquet(tmp_path / "bad.parquet")
-    said = run(
+    stderr = run(
         "dataset",
         tmp_path / "bad.parquet",
         tmp_path / "out.csv",
@@ -77,4 +79,4 @@ def test_a_bad_file_on_a_worker_is_named(client, log, tmp_path):
         client.scheduler.address,
         status=1,
     ).stderr
-    assert "bad.parquet" in said and "currency" in said
+    assert "bad.parquet" in stderr and "currency" in stderr

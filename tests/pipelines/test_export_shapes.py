@@ -93,7 +93,7 @@ def test_a_refund_s_row_finds_its_charge_if_it_went_through(saved):
     ("name", "refund"),
     [("braintree", ("order_1", 1000, 7)), ("recurly_export", ("inv_1", 1000, 18))],
 )
-def test_a_refund_that_names_no_charge_goes_by_its_invoice_or_order(name, refund):
+def test_a_refund_that_names_no_charge_is_matched_by_its_invoice_or_order(name, refund):
     assert refunds(EXPORTS / f"{name}.csv") == [refund]
 
 
@@ -109,7 +109,7 @@ def test_a_refund_that_cannot_be_read_is_reported_and_stops_nothing(saved):
     assert any("Took no refunds" in note and "'returned'" in note for note in log.notes)
 
 
-def test_the_dashboard_s_sign_ups_are_the_customer_s_and_its_bare_intents_no_attempts(saved):
+def test_dashboard_sign_ups_are_customer_initiated_and_intents_with_no_charge_are_skipped(saved):
     assert fields(read(saved(DASHBOARD)), "attempt_id initiator") == [
         ("ch_1", "merchant"),
         ("ch_2", "merchant"),
@@ -118,7 +118,7 @@ def test_the_dashboard_s_sign_ups_are_the_customer_s_and_its_bare_intents_no_att
     ]
 
 
-def test_the_dashboard_s_major_units_never_pass_for_the_api_s_minor_units(saved):
+def test_the_dashboard_s_major_units_are_never_read_as_the_api_s_minor_units(saved):
     text = "id,Created,Amount,Amount Refunded,Currency,Status,Converted Amount\n"
     with pytest.raises(InvalidInputError, match=r"lacks `Created date \(UTC\)`"):
         read(saved(f"{text}ch_1,2026-03-04 09:30,49.00,0.00,usd,Paid,49.00\n"))
@@ -226,7 +226,7 @@ def test_a_subscription_s_charge_retries_a_recent_failure_for_the_same_amount(sa
     assert payments == ["b1", "b1", "b1", "after_paid", "next_month", "more", "other"]
 
 
-def test_a_standing_purchase_order_does_not_make_renewals_one_payment():
+def test_a_reused_purchase_order_does_not_make_renewals_one_payment():
     frame = pd.read_csv(EXPORTS / "braintree.csv").drop(columns="Order ID")
     attempts = read(frame.assign(**{"Purchase Order Number": "po_2026"}))
     assert [attempt.payment_id for attempt in attempts] == ["b1", "b2", "b3"]
@@ -242,7 +242,7 @@ def test_no_column_lets_a_card_or_account_number_through(tmp_path, name, secret)
             csv.writer(file).writerows([header, *leaky])
         try:
             log = read_log(tmp_path / "export.csv")
-            said = log.attempts.to_csv() + repr((log.events, log.notes))
+            output = log.attempts.to_csv() + repr((log.events, log.notes))
         except InvalidInputError as error:
-            said = str(error)
-        assert secret[4:] not in said, header[index]
+            output = str(error)
+        assert secret[4:] not in output, header[index]

@@ -129,9 +129,9 @@ def test_recurly_export():
         ("t4", "succeeded", "visa", "credit", "customer", "scheduled", True),
     ]
     assert attempts[1].attempted_at.hour == 10
-    said = notes(EXPORTS / "recurly_export.csv")
-    assert "Skipped 1 row: verifications" in said
-    assert "recurly_export.csv, row 6" in said
+    output = notes(EXPORTS / "recurly_export.csv")
+    assert "Skipped 1 row: verifications" in output
+    assert "recurly_export.csv, row 6" in output
 
 
 def test_recurly_warehouse_table():
@@ -160,7 +160,7 @@ def test_a_narrow_export_joins_a_wide_one_of_the_same_attempts():
     assert read(pd.concat([narrow, wide])) == read(wide)
 
 
-def test_a_folder_s_other_files_are_named_and_passed_over(tmp_path):
+def test_a_folder_s_other_files_are_named_and_skipped(tmp_path):
     shutil.copy(EXPORTS / "events.csv", tmp_path)
     (tmp_path / "plans.csv").write_text("plan,seats\nteam,5\n")
     (tmp_path / "README.md").write_text("March")
@@ -172,7 +172,7 @@ def test_a_folder_s_other_files_are_named_and_passed_over(tmp_path):
     assert len(skipped) == 3
 
 
-def test_a_log_that_lacks_a_column_is_not_passed_over_in_a_folder(tmp_path):
+def test_a_log_that_lacks_a_column_is_not_skipped_in_a_folder(tmp_path):
     shutil.copy(EXPORTS / "braintree.csv", tmp_path)
     pd.read_csv(EXPORTS / "recoup.csv").drop(columns="status").to_csv(tmp_path / "own.csv")
     with pytest.raises(InvalidInputError, match="lacks `status`"):

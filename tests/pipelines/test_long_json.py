@@ -4,14 +4,14 @@ import pytest
 
 from recoup.domain.errors import InvalidInputError
 from recoup.domain.log import attempts_of
-from recoup.pipelines.ingest import json_sheet, read_log
+from recoup.pipelines.ingest import read_log, tables
 from tests.support.records import as_json, attempt
 
 USUAL = as_json(attempt()) | {"details_changed": False, "propensity": 0.5, "issuer": None}
 LAST_LINES = {
     "nothing new": (True, {}),
     "an offset": (True, {"attempted_at": "2026-05-04T10:00:00+09:00"}),
-    "a value at last": (True, {"issuer": " Été Bank ", "propensity": 1, "details_changed": True}),
+    "a first value": (True, {"issuer": " Été Bank ", "propensity": 1, "details_changed": True}),
     "no zone": (True, {"attempted_at": "2026-05-04 10:00:00"}),
     "a card number": (True, {"payment_method_id": "4242424242424242"}),
     "a new key": (False, {"advice_code": "03"}),
@@ -19,8 +19,8 @@ LAST_LINES = {
     "text for a number": (False, {"amount_minor": "2000"}),
     "a fraction": (False, {"amount_minor": 19.99}),
     "an object": (False, {"issuer": {"name": "x"}}),
-    "a remark": (False, b"# exported today"),
-    "a cut": (False, b'{"attempt_id": "a'),
+    "a comment": (False, b"# exported today"),
+    "a truncated line": (False, b'{"attempt_id": "a'),
     "another encoding": (False, json.dumps(USUAL).encode().replace(b"cus", b"cus\xe9")),
 }
 
@@ -39,7 +39,7 @@ def test_a_long_file_reads_the_same_with_arrow_or_without(tmp_path, monkeypatch,
     lines = [json.dumps(USUAL | own).encode() for own in ids]
     lines.append(last if isinstance(last, bytes) else json.dumps(USUAL | last).encode())
     (path := tmp_path / "log.jsonl").write_bytes(b"\n".join(lines))
-    assert (json_sheet.flat_table(path, [USUAL]) is not None) == is_flat
+    assert (tables.read_flat_json_lines(path, [USUAL]) is not None) == is_flat
     with_arrow = outcome(path)
-    monkeypatch.setattr(json_sheet, "flat_table", lambda path, first: None)
+    monkeypatch.setattr(tables, "read_flat_json_lines", lambda path, first: None)
     assert with_arrow == outcome(path)

@@ -13,10 +13,9 @@ from recoup.domain.errors import ConflictError, InvalidInputError
 from recoup.domain.log import COLUMN_TYPES, attempts_of, frame_of
 from recoup.domain.masking import holds_account_number
 from recoup.pipelines.ingest import ReadOptions, read_log
-from recoup.pipelines.ingest.column import each, text_column
-from recoup.pipelines.ingest.ids import unusual_ids
+from recoup.pipelines.ingest.columns import map_distinct, text_array, text_column
+from recoup.pipelines.ingest.parsing import suspect_ids
 from recoup.pipelines.ingest.requests import read_requests
-from recoup.pipelines.ingest.sheet import text_array
 from recoup.policy_gate.merging import merge_reports
 from recoup.policy_gate.policy_file import load_policy
 from tests.support.logs import EXPORTS, fields, read, write_log
@@ -57,7 +56,7 @@ def test_a_log_has_every_field_with_its_type():
         TABLE.to_csv(sep="\t", index=False, na_rep="NULL"),
     ],
 )
-def test_a_log_as_people_save_it_reads_as_the_clean_one(tmp_path, text):
+def test_common_csv_variants_read_the_same_as_the_clean_file(tmp_path, text):
     (tmp_path / "log.csv").write_text(text, newline="")
     assert read(tmp_path / "log.csv") == read(EXPORTS / "recoup.csv")
 
@@ -67,10 +66,10 @@ def test_every_format_reads_as_the_clean_log(tmp_path):
     typed.to_parquet(tmp_path / "a.parquet")
     typed.to_json(tmp_path / "a.jsonl.gz", orient="records", lines=True, date_format="iso")
     TABLE.to_json(tmp_path / "a.json", orient="records", indent=2)
-    with pd.ExcelWriter(tmp_path / "a.xlsx") as session:
-        pd.DataFrame({"Notes": ["March"]}).to_excel(session, sheet_name="Notes")
+    with pd.ExcelWriter(tmp_path / "a.xlsx") as workbook:
+        pd.DataFrame({"Notes": ["March"]}).to_excel(workbook, sheet_name="Notes")
         local = typed["attempted_at"].dt.tz_convert("Asia/Tokyo").dt.tz_localize(None)
-        typed.assign(attempted_at=local).to_excel(session, sheet_name="Log", startrow=2)
+        typed.assign(attempted_at=local).to_excel(workbook, sheet_name="Log", startrow=2)
     whole = read_log(EXPORTS / "recoup.csv").attempts
     for source in (
         *tmp_path.iterdir(),
@@ -101,9 +100,9 @@ def test_another_encoding_is_refused_until_it_is_named(tmp_path):
         ("a.csv", CLEAN.replace("1500", "1,500").encode(), "row 5 has 14 cells"),
         ("a.csv", f'{HEADER},note\n{BODY.splitlines()[0]},"open\n{BODY[:60]}\n'.encode(), "quote"),
         ("a.csv", CLEAN.replace("issuer", "Status").encode(), "two columns named"),
-        ("a.csv.gz", gzip.compress(CLEAN.encode())[:-20], "not a whole gzip"),
-        ("a.parquet", b"text", "not a whole Parquet"),
-        ("a.xlsx", b"text", "not a whole workbook"),
+        ("a.csv.gz", gzip.compress(CLEAN.encode())[:-20], "not a complete gzip"),
+        ("a.parquet", b"text", "not a complete Parquet"),
+        ("a.xlsx", b"text", "not a complete workbook"),
         ("a.jsonl", b'{"attempt_id": 1}\n{"attempt', "line 2 is not valid JSON"),
         ("a.json", b"[1]", "not an object"),
     ],
@@ -141,22 +140,22 @@ def test_a_time_may_be_spelt_in_many_ways(log, written):
     assert one.attempted_at == datetime(2026, 3, 14, 13, 30, tzinfo=UTC)
 
 
-def test_one_date_settles_the_order_of_day_and_month_for_its_column(log):
-    open_date = {"attempted_at": "03/04/2026 10:00Z"}
+def test_one_date_decides_the_order_of_day_and_month_for_its_column(log):
+    ambiguous = {"attempted_at": "03/04/2026 10:00Z"}
     with pytest.raises(InvalidInputError, match=r"row 2: `attempted_at` '03/04.*--day-first"):
-        read(log(open_date))
-    assert read(log(open_date), day_first=False)[0].attempted_at.month == 3
-    assert read(log(open_date, {"attempted_at": "13/04/2026 10:00Z"}))[0].attempted_at.month == 4
+        read(log(ambiguous))
+    assert read(log(ambiguous), day_first=False)[0].attempted_at.month == 3
+    assert read(log(ambiguous, {"attempted_at": "13/04/2026 10:00Z"}))[0].attempted_at.month == 4
 
 
-def test_the_given_zone_settles_an_abbreviation(log):
+def test_the_given_zone_resolves_an_abbreviation(log):
     path = log({"attempted_at": "2026-03-14 19:00 IST"})
     with pytest.raises(InvalidInputError, match="--timezone"):
         read(path)
     assert read(path, timezone="Asia/Kolkata")[0].attempted_at.hour == 13
 
 
-def test_a_time_that_came_twice_is_mentioned(log):
+def test_an_ambiguous_local_time_is_noted(log):
     found = read_log(
         log({"attempted_at": "2025-10-26 02:30"}), ReadOptions(timezone="Europe/Berlin")
     )
@@ -184,7 +183,7 @@ def test_amounts_are_exact(log, written, currency, minor):
     assert read(log({"amount": written, "currency": currency}))[0].amount_minor == minor
 
 
-def test_an_amount_that_could_be_either_names_the_flag(log):
+def test_an_ambiguous_amount_names_the_flag(log):
     path = log({"amount": "1,250", "currency": "KWD"})
     with pytest.raises(InvalidInputError, match="--decimal-comma"):
         read(path)
@@ -232,7 +231,7 @@ def test_rows_are_numbered_as_a_spreadsheet_numbers_them(tmp_path):
         read(tmp_path / "log.csv")
 
 
-def test_only_a_card_s_one_digit_code_gets_its_zero_back(log):
+def test_a_leading_zero_is_restored_for_card_codes_only(log):
     rows = [
         {"response_code": "5", "advice_code": "3.0"},
         {"response_code": "0", "method": "bacs_debit"},
@@ -242,46 +241,41 @@ def test_only_a_card_s_one_digit_code_gets_its_zero_back(log):
 
 @pytest.mark.parametrize("number", [CARD, "4242 4242 4242 4242", "378282246310005", IBAN])
 @pytest.mark.parametrize("column", [*COLUMN_TYPES, "amount", "unknown"])
-def test_an_account_number_in_any_column_goes_no_further(log, column, number):
+def test_an_account_number_in_any_column_is_never_kept_or_shown(log, column, number):
     try:
         found = read_log(log({}, {column: number}))
-        said = f"{found.attempts.to_csv()} {found.notes}"
+        output = f"{found.attempts.to_csv()} {found.notes}"
     except InvalidInputError as error:
-        said = f"{error} {getattr(error, 'problems', '')}"
-    assert number not in said
-    assert number.replace(" ", "") not in said
+        output = f"{error} {getattr(error, 'problems', '')}"
+    assert number not in output
+    assert number.replace(" ", "") not in output
 
 
-def test_the_quick_look_at_ids_misses_no_account_number():
-    probability = random.Random(1)
+def test_every_account_number_is_a_suspect_id():
+    rng = random.Random(1)
     numbers = [CARD, "4242-4242-4242-4242", "3782 822463 10005", IBAN, "no93 8601 1117 947"]
     around = ["", "pm_", "x", "1", " ", "-", "é", "12 "]
-    ids = list(
-        {
-            probability.choice(around) + probability.choice(numbers) + probability.choice(around)
-            for _ in range(900)
-        }
-    )
+    ids = list({rng.choice(around) + rng.choice(numbers) + rng.choice(around) for _ in range(900)})
     refused = [holds_account_number(text) for text in ids]
     assert sum(refused) > 50
     column = text_column(text_array(ids))
-    assert column.spread(unusual_ids(column), False)[refused].all()
+    assert column.lookup(suspect_ids(column), False)[refused].all()
 
 
 @pytest.mark.parametrize("seed", range(12))
-def test_overlapping_files_join_as_the_service_joins_reports(tmp_path, seed):
-    probability = random.Random(seed)
+def test_overlapping_files_merge_as_the_service_merges_reports(tmp_path, seed):
+    rng = random.Random(seed)
     reports = [
         attempt(
-            hour := probability.randrange(12),
-            probability.choice(["51", "05", "41"]),
-            attempt_id=f"{probability.choice('ab')}{hour}",
-            provider_reference=probability.choice([None, f"ch_{hour}"]),
-            status=probability.choice(["failed", "failed", "pending", "succeeded"]),
-            issuer=probability.choice([None, "Bank", "Other"]),
-            advice_code=probability.choice([None, None, "02", "03"]),
-            decision_id=probability.choice([None, None, f"dec_{hour}"]),
-            propensity=probability.choice([None, 0.5]),
+            hour := rng.randrange(12),
+            rng.choice(["51", "05", "41"]),
+            attempt_id=f"{rng.choice('ab')}{hour}",
+            provider_reference=rng.choice([None, f"ch_{hour}"]),
+            status=rng.choice(["failed", "failed", "pending", "succeeded"]),
+            issuer=rng.choice([None, "Bank", "Other"]),
+            advice_code=rng.choice([None, None, "02", "03"]),
+            decision_id=rng.choice([None, None, f"dec_{hour}"]),
+            propensity=rng.choice([None, 0.5]),
         )
         for _ in range(30)
     ]
@@ -348,7 +342,7 @@ LINE = json.dumps(REQUEST)
         f"{LINE}\n" + LINE.replace("payment_id", "Payment ID").replace("failed", " Failed"),
     ],
 )
-def test_requests_as_people_save_them_are_dry_runs(tmp_path, text):
+def test_requests_in_common_variants_are_read_as_dry_runs(tmp_path, text):
     (tmp_path / "requests.gz").write_bytes(gzip.compress(text.encode()))
     requests = read_requests(tmp_path / "requests.gz")
     assert fields(requests, "payment_id dry_run attempts") == [("inv", True, [attempt()])] * 2
@@ -363,7 +357,7 @@ def test_a_bad_request_gives_an_error_in_its_place(tmp_path):
 
 
 @pytest.mark.parametrize("quoted_from", [0, 15_000])
-def test_line_breaks_in_quotes_survive_where_a_large_file_is_cut(tmp_path, quoted_from):
+def test_line_breaks_in_quotes_survive_across_the_blocks_of_a_large_file(tmp_path, quoted_from):
     header = (
         "note,attempt_id,payment_id,payment_method_id,attempted_at,status,amount_minor,currency"
     )
@@ -374,16 +368,7 @@ def test_line_breaks_in_quotes_survive_where_a_large_file_is_cut(tmp_path, quote
     assert ids.tolist() == [f"a{k}" for k in range(len(notes))]
 
 
-@pytest.mark.parametrize("seed", range(20))
-def test_ids_that_are_hoped_to_be_distinct_read_the_same_whether_or_not_they_are(seed):
-    probability = random.Random(seed)
-    spelt = ["a", "b", "ab", "ba", " a", "é", "", None, "null", *map(str, range(40))]
-    cells = text_array(probability.choices(spelt, k=probability.randrange(12)))[seed % 3 :]
-    hoped, plain = text_column(cells, likely_distinct=True), text_column(cells)
-    assert (hoped.codes.tolist(), hoped.values) == (plain.codes.tolist(), plain.values)
-
-
-def test_columns_whose_rows_are_all_gone_give_an_empty_result():
-    gone = text_column(text_array(["a", "b"])).take(np.arange(0))
-    result, failures = each(lambda one, other: one + other, gone, gone)
-    assert (result.cells().to_pylist(), failures) == ([], [])
+def test_columns_with_no_rows_give_an_empty_result():
+    no_rows = text_column(text_array(["a", "b"])).take(np.arange(0))
+    result, failures = map_distinct(lambda one, other: one + other, no_rows, no_rows)
+    assert (result.to_list(), failures) == ([], [])

@@ -1,4 +1,8 @@
-"""An audit: what broke a network's or rail's rule, apart from what differs from house policy."""
+"""Audits a log against a policy.
+
+A breach is one attempt breaking one rule. A violation is an attempt that broke a binding rule:
+one set by a card network or a payment rail. The policy's other rules are house rules.
+"""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,7 +13,7 @@ import pandas as pd
 
 from recoup.domain.log import Log
 from recoup.numeric.arrays import Array
-from recoup.pipelines.audit.listing import records, with_causes, write_for_spreadsheets
+from recoup.pipelines.audit.rows import describe_breaches, to_records, write_for_spreadsheets
 from recoup.policy_gate.log_history import history_of
 from recoup.policy_gate.policy import Policy
 from recoup.policy_gate.policy_file import load_policy
@@ -19,54 +23,55 @@ from recoup.policy_gate.replay import Breaches, breaches_at, merchant_attempts
 
 @dataclass(frozen=True)
 class Audit:
+    """The result of `audit`."""
+
     log: Log
     policy: Policy
     breaches: Breaches
 
     @property
     def violations(self) -> int:
-        """How many attempts broke a network's or rail's rule."""
-        return len(_once_each(self._binding))
+        """The number of attempts that broke a network's or rail's rule."""
+        return len(_one_per_attempt(self._binding_breaches))
 
     def summary(self, most: int | None = None) -> dict[str, Any]:
-        """As `recoup audit --json` prints it. Each list of attempts stops at the first `most`."""
-        broke, after_paid = _once_each(self._binding), self.breaches.of(self._is(Reason.PAID))
-        strayed = np.setdiff1d(self.breaches.found["row"], broke["row"])
+        """The output of `recoup audit --json`. `most` limits each list of attempts."""
+        violations = _one_per_attempt(self._binding_breaches)
+        after_paid = self.breaches.of([rule.reason is Reason.PAID for rule in self.breaches.rules])
+        house_only = np.setdiff1d(self.breaches.found["row"], violations["row"])
         return {
             "attempts": len(self.log.attempts),
             "policy_version": self.policy.version,
-            "violations": len(broke),
+            "violations": len(violations),
             "violations_by_rule": self._by_rule(binding=True),
-            "likely_fees_usd": _fees(broke),
-            "charges_after_paid": self._charges(after_paid, most),
-            "house_differences": len(strayed),
+            "likely_fees_usd": _fees(violations),
+            "charges_after_paid": self._charges_after_paid(after_paid, most),
+            "house_differences": len(house_only),
             "house_differences_by_rule": self._by_rule(binding=False),
-            "violating_attempts": self._attempts(self._binding, most),
+            "violating_attempts": self._list_attempts(self._binding_breaches, most),
         }
 
     def table(self) -> pd.DataFrame:
-        """A row for each attempt and rule that it broke. An attempt's fee stands once."""
+        """One row for each breach. An attempt's fee is in one row only, so fees can be summed."""
         found, rules = self.breaches.found, self.breaches.rules
         binding = np.array([rule.binding for rule in rules], bool)[found["rule"]]
-        charged = np.zeros(len(found), bool)
-        charged[np.flatnonzero(binding)[_firsts(found[binding])]] = True
-        return with_causes(self.log.attempts, found).assign(
+        has_fee = np.zeros(len(found), bool)
+        has_fee[np.flatnonzero(binding)[_first_breaches(found[binding])]] = True
+        return describe_breaches(self.log.attempts, found).assign(
             rule_id=self._rule_ids(found),
             binding=binding,
             explanation=[REASON_TEXT[rules[rule].reason][0] for rule in found["rule"].tolist()],
-            fee_usd_low=found["low"] * charged,
-            fee_usd_high=found["high"] * charged,
+            fee_usd_low=found["low"] * has_fee,
+            fee_usd_high=found["high"] * has_fee,
         )
 
     def write_csv(self, path: str | Path) -> None:
+        """Write `table()` as a CSV file that is safe to open in a spreadsheet."""
         write_for_spreadsheets(self.table(), Path(path))
 
     @property
-    def _binding(self) -> Array:
+    def _binding_breaches(self) -> Array:
         return self.breaches.of([rule.binding for rule in self.breaches.rules])
-
-    def _is(self, reason: Reason) -> list[bool]:
-        return [rule.reason is reason for rule in self.breaches.rules]
 
     def _rule_ids(self, found: Array) -> list[str]:
         return [self.breaches.rules[rule].rule_id for rule in found["rule"].tolist()]
@@ -81,21 +86,23 @@ class Audit:
         ]
         return sorted(rows, key=lambda row: (-row["attempts"], row["rule_id"]))
 
-    def _charges(self, found: Array, most: int | None) -> dict[str, Any]:
+    def _charges_after_paid(self, found: Array, most: int | None) -> dict[str, Any]:
         charges = self.log.attempts[["status", "currency", "amount_minor"]].take(found["row"])
-        twice = (charges["status"] == "succeeded").to_numpy()
-        sums = charges[twice].groupby("currency", observed=True)["amount_minor"].sum()
+        succeeded = (charges["status"] == "succeeded").to_numpy()
+        sums = charges[succeeded].groupby("currency", observed=True)["amount_minor"].sum()
         return {
             "count": len(found),
-            "succeeded": int(twice.sum()),
+            "succeeded": int(succeeded.sum()),
             "collected_minor": {str(name): int(amount) for name, amount in sorted(sums.items())},
-            # Those that took money come first.
-            "attempts": self._attempts(np.concatenate([found[twice], found[~twice]]), most),
+            # Successful charges are listed first, because they may need a refund.
+            "attempts": self._list_attempts(
+                np.concatenate([found[succeeded], found[~succeeded]]), most
+            ),
         }
 
-    def _attempts(self, found: Array, most: int | None) -> list[dict[str, Any]]:
-        firsts = _firsts(found)
-        listed = records(with_causes(self.log.attempts, found[firsts[:most]]))
+    def _list_attempts(self, found: Array, most: int | None) -> list[dict[str, Any]]:
+        firsts = _first_breaches(found)
+        listed = to_records(describe_breaches(self.log.attempts, found[firsts[:most]]))
         bounds = [*firsts.tolist(), len(found)][: len(listed) + 1]
         rule_ids = self._rule_ids(found[: bounds[-1]])
         for attempt, start, end in zip(listed, bounds, bounds[1:], strict=False):
@@ -104,21 +111,21 @@ class Audit:
 
 
 def audit(log: Log, policy: Policy | None = None) -> Audit:
-    """Ask the gate about each of the merchant's attempts, with what was known just before it."""
+    """Check each merchant-initiated attempt against the policy, using only what preceded it."""
     policy = load_policy(policy)
     history = history_of(log, policy)
     return Audit(log, policy, breaches_at(history, policy, merchant_attempts(history)))
 
 
-def _firsts(found: Array) -> Array:
-    """Where each attempt's breaches start."""
+def _first_breaches(found: Array) -> Array:
+    """The index of each attempt's first breach. An attempt's breaches are adjacent."""
     return np.flatnonzero(np.diff(found["row"], prepend=-1))
 
 
-def _once_each(found: Array) -> Array:
-    once: Array = found[_firsts(found)]
-    return once
+def _one_per_attempt(found: Array) -> Array:
+    first: Array = found[_first_breaches(found)]
+    return first
 
 
 def _fees(found: Array) -> dict[str, float]:
-    return {end: round(float(found[end].sum()), 2) for end in ("low", "high")}
+    return {bound: round(float(found[bound].sum()), 2) for bound in ("low", "high")}

@@ -1,13 +1,13 @@
-"""Audits and policy differences for a terminal."""
+"""Formats audits and policy diffs for a terminal."""
 
 from collections.abc import Iterator
 from typing import Any
 
 from recoup.domain.money import format_money
 from recoup.domain.output import pluralise
-from recoup.pipelines.audit.difference import Change, PolicyDiff
+from recoup.pipelines.audit.policy_diff import ChangedAttempts, PolicyDiff
 
-SHOWN = 5
+EXAMPLES_SHOWN = 5
 
 
 def audit_lines(summary: dict[str, Any]) -> Iterator[str]:
@@ -17,18 +17,18 @@ def audit_lines(summary: dict[str, Any]) -> Iterator[str]:
     yield ""
     if violations:
         yield f"{pluralise(violations, 'attempt')} broke a network's or rail's rule."
-        yield from _rules(summary["violations_by_rule"])
+        yield from _rule_lines(summary["violations_by_rule"])
         low, high = summary["likely_fees_usd"].values()
         if high:
             yield f"  Likely fees: USD {low:,.2f}" + (f" to {high:,.2f}" if high > low else "")
-        yield from _examples(summary["violating_attempts"], violations)
+        yield from _example_lines(summary["violating_attempts"], violations)
     else:
         yield "No attempt broke a network's or rail's rule."
     if summary["house_differences_by_rule"]:
         others = pluralise(summary["house_differences"], "other attempt")
         yield ""
-        yield f"This policy would also have refused {others}. Its own rules, which carry no fee:"
-        yield from _rules(summary["house_differences_by_rule"])
+        yield f"This policy would also have refused {others} under its house rules (no fees):"
+        yield from _rule_lines(summary["house_differences_by_rule"])
 
 
 def diff_lines(diff: PolicyDiff) -> Iterator[str]:
@@ -44,16 +44,16 @@ def diff_lines(diff: PolicyDiff) -> Iterator[str]:
     ):
         if changes:
             yield f"\n{title}:"
-            yield from _change("newly blocked", changes.newly_blocked, noun)
-            yield from _change("newly allowed", changes.newly_allowed, noun)
+            yield from _change_lines("newly blocked", changes.newly_blocked, noun)
+            yield from _change_lines("newly allowed", changes.newly_allowed, noun)
 
 
-def _change(verb: str, change: Change, noun: str) -> Iterator[str]:
+def _change_lines(verb: str, change: ChangedAttempts, noun: str) -> Iterator[str]:
     yield f"  {pluralise(change.count, noun)} {verb}"
     for rule in change.by_rule:
-        whose = "a network's or rail's rule, " if rule.binding else ""
+        binding = "a network's or rail's rule, " if rule.binding else ""
         examples = ", ".join(attempt[f"{noun}_id"] for attempt in rule.examples)
-        yield f"  {rule.count:>9,}  {rule.rule_id} ({whose}such as {examples})"
+        yield f"  {rule.count:>9,}  {rule.rule_id} ({binding}such as {examples})"
 
 
 def _charges_after_paid(charges: dict[str, Any]) -> Iterator[str]:
@@ -66,21 +66,21 @@ def _charges_after_paid(charges: dict[str, Any]) -> Iterator[str]:
             format_money(n, currency) for currency, n in charges["collected_minor"].items()
         )
         yield f"  {charges['succeeded']:,} succeeded and took {sums}. Check whether to refund."
-    yield from _examples(charges["attempts"], charges["count"])
+    yield from _example_lines(charges["attempts"], charges["count"])
 
 
-def _rules(rules: list[dict[str, Any]]) -> Iterator[str]:
+def _rule_lines(rules: list[dict[str, Any]]) -> Iterator[str]:
     width = max(len(rule["rule_id"]) for rule in rules)
     for rule in rules:
         yield f"  {rule['attempts']:>9,}  {rule['rule_id']:<{width}}  {rule['explanation']}"
 
 
-def _examples(attempts: list[dict[str, Any]], count: int) -> Iterator[str]:
-    for one in attempts[:SHOWN]:
-        codes = [one[f"after_{kind}_code"] for kind in ("decline", "response", "advice")]
+def _example_lines(attempts: list[dict[str, Any]], count: int) -> Iterator[str]:
+    for attempt in attempts[:EXAMPLES_SHOWN]:
+        codes = [attempt[f"after_{kind}_code"] for kind in ("decline", "response", "advice")]
         why = f" ({', '.join(filter(None, codes))})" if any(codes) else ""
-        after = f", after {one['after_attempt_id']}{why}" if one["after_attempt_id"] else ""
-        rules = ", ".join(one["rule_ids"])
-        yield f"    {one['attempted_at']}  {one['attempt_id']}  {rules}{after}"
-    if count > SHOWN:
-        yield f"    and {count - SHOWN:,} more; --csv FILE lists them all"
+        after = f", after {attempt['after_attempt_id']}{why}" if attempt["after_attempt_id"] else ""
+        rules = ", ".join(attempt["rule_ids"])
+        yield f"    {attempt['attempted_at']}  {attempt['attempt_id']}  {rules}{after}"
+    if count > EXAMPLES_SHOWN:
+        yield f"    and {count - EXAMPLES_SHOWN:,} more; --csv FILE lists them all"

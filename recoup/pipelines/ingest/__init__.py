@@ -1,6 +1,17 @@
-"""Reads attempt logs and providers' exports."""
+"""Reads attempt logs and providers' exports.
 
-from concurrent.futures import ThreadPoolExecutor
+Data moves through five modules, in this order:
+
+    tables      opens a file of any format as a table with a header
+    mapping     finds the layout that says which column holds which field
+    parsing     turns the cells into typed columns, and collects the problems
+    inference   fills in what an export leaves out, such as invoice links and refunds
+    assembly    runs those steps, merges repeated reports, and builds the `Log`
+
+They are supported by `text` (opening text files), `columns` (the column type) and `times` (parsing
+dates). `requests` is separate: it reads the input of `recoup score`.
+"""
+
 from typing import TYPE_CHECKING
 
 from recoup.pipelines.ingest.options import ReadOptions, Source
@@ -15,19 +26,13 @@ __all__ = ["ReadOptions", "Source", "read_log"]
 def read_log(
     source: Source, options: ReadOptions | None = None, policy: "Policy | None" = None
 ) -> "Log":
-    """Files, folders or a DataFrame as one log. Raises InvalidInputError, naming rows and remedy.
+    """Read files, folders or a DataFrame as one log.
 
-    The `policy` says which of two codes for one attempt is the stricter.
+    When two reports of one attempt have different decline codes, `policy` decides which is
+    stricter. Raises InvalidInputError with the rows at fault and how to fix them.
     """
-    # Imported in this order, Arrow is parsing on its own threads while pandas and Numba load.
-    from recoup.pipelines.ingest.sheet import Loading
-    from recoup.pipelines.ingest.sources import laid_out
+    # Imported here so that `requests` and `ReadOptions` can be used without loading pandas.
+    from recoup.pipelines.ingest.assembly import build_log
+    from recoup.policy_gate.policy_file import load_policy
 
-    options, notes = options or ReadOptions(), list[str]()
-    found = laid_out(source, options, notes)
-    with ThreadPoolExecutor(1) as pool:
-        sheets = [Loading(sheet, layout, pool) for sheet, layout in found]
-        from recoup.pipelines.ingest.whole import read_whole
-        from recoup.policy_gate.policy_file import load_policy
-
-        return read_whole(sheets, options, load_policy(policy), notes, pool)
+    return build_log(source, options or ReadOptions(), load_policy(policy))

@@ -1,20 +1,148 @@
-"""Finds a sheet's layout: a built-in one or the user's. For any other, proposes a mapping file."""
+"""Matches each table to a layout, built in or from `--mapping`, and loads the columns it maps."""
 
+import ast
 import json
+import re
 import tomllib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from os import PathLike
 from pathlib import Path
+from typing import Any
 
 import msgspec
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from recoup.domain.errors import InvalidInputError
 from recoup.domain.problems import masked_for_display
-from recoup.domain.records import Attempt
-from recoup.pipelines.ingest.sheet import Sheet
-from recoup.providers.mapping.layout import OWN, Layout, built_in_layouts, layout_of, normalise_name
+from recoup.domain.records import ATTEMPT_IDS, Attempt
+from recoup.pipelines.ingest.columns import TEXT, is_text
+from recoup.pipelines.ingest.options import ReadOptions, Source
+from recoup.pipelines.ingest.tables import EXTENSIONS, RawTable, open_tables, table_from_frame
+from recoup.pipelines.ingest.text import extension_of
+from recoup.providers.mapping.fields import cell_text
+from recoup.providers.mapping.layout import (
+    OWN,
+    TIME_FIELDS,
+    Layout,
+    built_in_layouts,
+    layout_of,
+    normalise_name,
+)
 
-# What people call each field, likeliest first.
-_USUAL_NAMES = {
+# A log needs one field from each of these groups.
+_REQUIRED_FIELDS = (
+    ("attempt_id",),
+    ("attempted_at",),
+    ("status",),
+    ("amount_minor", "amount"),
+    ("currency",),
+)
+# Columns that warehouse connectors add. A warehouse's copy of a provider has dozens of tables with
+# an id, a time and an amount, so a table with one of these is not assumed to hold attempts.
+_CONNECTOR_KEYS = {"fivetransynced", "airbyteextractedat", "airbyteemittedat", "sdcbatchedat"}
+
+
+def match_layouts(
+    source: Source, options: ReadOptions, notes: list[str]
+) -> list[tuple[RawTable, Layout]]:
+    """Return the tables of attempts or cards, each with the first layout that fits it.
+
+    Folders and workbooks may hold other tables too. Each one that is skipped is added to `notes`.
+    """
+    user_layouts = [_load_mapping_file(Path(options.mapping))] if options.mapping else []
+    layouts = [*user_layouts, *built_in_layouts().values()]
+    known_keys = {key for layout in layouts for key in layout.keys | layout.telling_keys}
+    matched: list[tuple[RawTable, Layout]] = []
+    for tables, named_by_user in _tables_by_file(source, options, known_keys, notes):
+        fitting = [next((one for one in layouts if one.fits(t.keys)), None) for t in tables]
+        for table, layout in zip(tables, fitting, strict=True):
+            if layout and layout.holds != "other":
+                matched.append((table, layout))
+            elif layout:
+                notes.append(f"Skipped {table.name}: it holds {layout.title}")
+            elif _resembles_a_log(table, layouts) and _CONNECTOR_KEYS.isdisjoint(table.keys):
+                raise _unknown_layout_error([table], layouts)
+            else:
+                notes.append(f"Skipped {table.name}: its columns are not those of attempts")
+        if named_by_user and tables and not any(fitting):
+            raise _unknown_layout_error(tables, layouts)
+    # A mapping file that fits no table has a mistake in it, even if a built-in layout fits.
+    if user_layouts and matched and not any(layout is user_layouts[0] for _, layout in matched):
+        raise _unknown_layout_error([table for table, _ in matched], layouts)
+    return matched
+
+
+def load_mapped_columns(table: RawTable, layout: Layout) -> dict[str, Any]:
+    """Load the columns that the layout reads, as Arrow arrays by normalised name."""
+    nested = _nested_names(layout, table.keys)
+    index_by_key: dict[str, int] = {}
+    for index, name in enumerate(table.header):
+        key = normalise_name(name)
+        if key in index_by_key:
+            raise InvalidInputError(f"{table.name} has two columns named `{name}`; remove one")
+        if key in layout.keys or key in nested:
+            index_by_key[key] = index
+    mostly_unique = layout.keys_of((*TIME_FIELDS, *ATTEMPT_IDS)) | nested.keys()
+    loaded = table.load({index: key in mostly_unique for key, index in index_by_key.items()})
+    columns = {key: loaded[index] for key, index in index_by_key.items()}
+    for key, names in nested.items():
+        columns |= _expand_objects(key, columns[key], names)
+    return {key: cells for key, cells in columns.items() if key in layout.keys}
+
+
+def _tables_by_file(
+    source: Source, options: ReadOptions, known_keys: set[str], notes: list[str]
+) -> Iterator[tuple[Sequence[RawTable], bool]]:
+    """Yield each file's tables, and whether the user named the file rather than its folder."""
+    if isinstance(source, pd.DataFrame):
+        yield [table_from_frame(source)], True
+        return
+    option_files = {Path(path).resolve() for path in (options.events, options.mapping) if path}
+    for named in [Path(source)] if isinstance(source, str | PathLike) else map(Path, source):
+        if not named.is_dir():
+            yield open_tables(named, known_keys, options.encoding), True
+            continue
+        for path in sorted(named.rglob("*")):
+            is_hidden = any(part.startswith((".", "~$")) for part in path.relative_to(named).parts)
+            if is_hidden or path.is_dir() or path.resolve() in option_files:
+                continue
+            if extension_of(path) in EXTENSIONS:
+                yield open_tables(path, known_keys, options.encoding), False
+            else:
+                notes.append(f"Skipped {path}: Recoup reads {', '.join(EXTENSIONS)}")
+
+
+# Mapping files
+
+
+def _load_mapping_file(path: Path) -> Layout:
+    try:
+        document = tomllib.loads(path.read_text("utf-8-sig"))
+        layout = layout_of({"title": f"the mapping in {path}"} | document)
+        return _require_mapped_columns(layout, list(document.get("columns", ())))
+    except OSError as error:
+        raise InvalidInputError(f"{path}: {error.strerror}") from None
+    except ValueError as error:
+        cause = str(error).replace("Object contains unknown field", "unknown key")
+        raise InvalidInputError(f"{path}: {cause.replace('`$.', '`')}") from None
+
+
+def _require_mapped_columns(layout: Layout, mapped_fields: Sequence[str]) -> Layout:
+    """Make the layout fit only tables with every mapped column, so that a typo is reported."""
+    for fields in _REQUIRED_FIELDS if layout.holds == "attempts" else [("payment_method_id",)]:
+        if not any(field in layout.sources or field in layout.defaults for field in fields):
+            raise ValueError(f"[columns] needs `{'` or `'.join(fields)}`")
+    required = [tuple(source.column for source in layout.sources[name]) for name in mapped_fields]
+    skip_columns = () if layout.known_by else (skip.column for skip in layout.skip)
+    return msgspec.structs.replace(layout, known_by=(*layout.known_by, *required, *skip_columns))
+
+
+# Tables that no layout fits
+
+# Common column names for each field, likeliest first.
+_COMMON_NAMES = {
     "attempt_id": "transaction_id txn_id charge_id attempt id transaction txn reference",
     "payment_id": "invoice_id invoice invoice_number order_id order bill_id order_number",
     "payment_method_id": "token card_token card_id payment_token payment_method instrument_id card",
@@ -31,66 +159,59 @@ _USUAL_NAMES = {
     "issuer": "bank issuer_name issuing_bank",
     "processor": "gateway psp provider",
 }
-_NEEDED = (
-    ("attempt_id",),
-    ("attempted_at",),
-    ("status",),
-    ("amount_minor", "amount"),
-    ("currency",),
-)
 
 
-def layouts_for(mapping: str | Path | None) -> list[Layout]:
-    """In the order in which they are tried."""
-    return [*([_load(Path(mapping))] if mapping else []), *built_in_layouts().values()]
+def _resembles_a_log(table: RawTable, layouts: Sequence[Layout]) -> bool:
+    """Whether the table is so like a log that skipping it could lose attempts."""
+    guessed = _guess_columns(table.header)
+    missing = sum(not any(field in guessed for field in fields) for fields in _REQUIRED_FIELDS)
+    return missing <= 1 or _nearest_layout(table, layouts) is not None
 
 
-def guessed_columns(header: Sequence[str]) -> dict[str, str]:
-    unused, guessed = {normalise_name(name): name for name in header}, {}
-    for field in (*Attempt.__struct_fields__, "amount"):
-        if normalise_name(field) in unused:
-            guessed[field] = unused.pop(normalise_name(field))
-    for field, names in _USUAL_NAMES.items():
-        usual = next((name for name in map(normalise_name, names.split()) if name in unused), None)
-        if usual and field not in guessed:
-            guessed[field] = unused.pop(usual)
-    return guessed
-
-
-def may_hold_attempts(sheet: Sheet, layouts: Sequence[Layout]) -> bool:
-    """Whether a sheet of no known layout is too like a log to be passed over."""
-    guessed = guessed_columns(sheet.header)
-    found = sum(any(field in guessed for field in fields) for fields in _NEEDED)
-    return found >= len(_NEEDED) - 1 or _nearest(sheet, layouts) is not None
-
-
-def unknown_layout(sheet: Sheet, layouts: Sequence[Layout]) -> InvalidInputError:
-    if not sheet.keys:
-        return InvalidInputError(f"{sheet.name} is empty; export it again")
-    mapped = layouts[0] is not built_in_layouts()[OWN]
-    nearest = layouts[0] if mapped else _nearest(sheet, layouts)
-    cause = "its columns are not those of Recoup, Stripe, Adyen, Recurly or Braintree"
+def _unknown_layout_error(
+    tables: Sequence[RawTable], layouts: Sequence[Layout]
+) -> InvalidInputError:
+    """Explain why the widest of the tables fits no layout, and propose a mapping file."""
+    table = max(tables, key=lambda table: len(table.keys))
+    if not table.keys:
+        return InvalidInputError(f"{table.name} is empty; export it again")
+    has_mapping_file = layouts[0] is not built_in_layouts()[OWN]
+    nearest = layouts[0] if has_mapping_file else _nearest_layout(table, layouts)
+    cause = "its columns match neither Recoup's own nor any provider's export"
     if nearest:
-        lacking = ", ".join(f"`{name}`" for name in nearest.lacks(sheet.keys))
-        cause = f"to be read as {nearest.title}, it lacks {lacking}"
-    columns = ", ".join(json.dumps(name, ensure_ascii=False) for name in sheet.header[:60] if name)
-    proposal = "" if mapped else f"\n\n{_proposal(sheet.header)}"
+        missing = ", ".join(f"`{name}`" for name in nearest.lacks(table.keys))
+        cause = f"to be read as {nearest.title}, it lacks {missing}"
+    columns = ", ".join(json.dumps(name, ensure_ascii=False) for name in table.header[:60] if name)
+    proposal = "" if has_mapping_file else f"\n\n{_propose_mapping(table.header)}"
     return InvalidInputError(
-        f"{sheet.name}: {cause}. It has {masked_for_display(columns)}."
+        f"{table.name}: {cause}. It has {masked_for_display(columns)}."
         f"{masked_for_display(proposal)}"
     )
 
 
-def _nearest(sheet: Sheet, layouts: Sequence[Layout]) -> Layout | None:
-    """A layout of attempts that the sheet would have with one more column."""
-    near = (one for one in layouts if one.holds == "attempts" and len(one.known_by) > 3)
-    return next((layout for layout in near if len(layout.lacks(sheet.keys)) == 1), None)
+def _nearest_layout(table: RawTable, layouts: Sequence[Layout]) -> Layout | None:
+    """A layout of attempts that would fit if the table had one more column."""
+    # A layout that is recognised by only a few columns would nearly fit unrelated tables.
+    specific = (one for one in layouts if one.holds == "attempts" and len(one.known_by) > 3)
+    return next((layout for layout in specific if len(layout.lacks(table.keys)) == 1), None)
 
 
-def _proposal(header: Sequence[str]) -> str:
-    guessed = guessed_columns(header)
+def _guess_columns(header: Sequence[str]) -> dict[str, str]:
+    unused, guessed = {normalise_name(name): name for name in header}, {}
+    for field in (*Attempt.__struct_fields__, "amount"):
+        if normalise_name(field) in unused:
+            guessed[field] = unused.pop(normalise_name(field))
+    for field, names in _COMMON_NAMES.items():
+        key = next((key for key in map(normalise_name, names.split()) if key in unused), None)
+        if key and field not in guessed:
+            guessed[field] = unused.pop(key)
+    return guessed
+
+
+def _propose_mapping(header: Sequence[str]) -> str:
+    guessed = _guess_columns(header)
     lines = [f"{field} = {json.dumps(name, ensure_ascii=False)}" for field, name in guessed.items()]
-    for fields in (*_NEEDED, ("payment_id",), ("payment_method_id",)):
+    for fields in (*_REQUIRED_FIELDS, ("payment_id",), ("payment_method_id",)):
         if not any(field in guessed for field in fields):
             lines.append(f'# {fields[-1]} = "which column?"')
     return "\n".join(
@@ -107,23 +228,57 @@ def _proposal(header: Sequence[str]) -> str:
     )
 
 
-def _load(path: Path) -> Layout:
+# JSON objects inside cells, as warehouses and DataFrames store them
+
+
+def _nested_names(layout: Layout, keys: frozenset[str]) -> dict[str, list[str]]:
+    """The layout's dotted names that the table lacks, grouped by the column that may hold them.
+
+    For example, `outcome.reason` may be inside the objects of a column named `outcome`.
+    """
+    nested: dict[str, list[str]] = {}
+    for name in sorted({one.column for sources in layout.sources.values() for one in sources}):
+        parent, dot, _ = name.partition(".")
+        if dot and normalise_name(parent) in keys and normalise_name(name) not in keys:
+            nested.setdefault(normalise_name(parent), []).append(name)
+    return nested
+
+
+def _expand_objects(key: str, cells: Any, names: list[str]) -> dict[str, Any]:
+    """Return a column for each dotted name, and the parent column with its objects removed."""
+    if pa.types.is_dictionary(cells.type):
+        cells = cells.cast(cells.type.value_type)
+    if not is_text(cells):
+        return {}
+    is_object = pc.starts_with(cells, "{")
+    if not pc.any(is_object).as_py():
+        return {}
+    # Most objects, such as a merchant's own metadata, have none of the keys and need no decoding.
+    any_key = "|".join({re.escape(name.rpartition(".")[2]) for name in names})
+    texts = pc.unique(cells.filter(pc.and_(is_object, pc.match_substring_regex(cells, any_key))))
+    paths = [name.split(".")[1:] for name in names]
+    objects = (_decode_object(names[0].partition(".")[0], text) for text in texts.to_pylist())
+    rows = [[_value_at(one, path) for path in paths] for one in objects]
+    indices = pc.index_in(cells, texts)
+    return {key: pc.if_else(is_object, None, cells)} | {
+        normalise_name(name): pa.array(values, TEXT).take(indices)
+        for name, values in zip(names, zip(*rows, strict=True), strict=False)
+    }
+
+
+def _decode_object(column: str, text: str) -> object:
     try:
-        table = tomllib.loads(path.read_text("utf-8-sig"))
-        layout = layout_of({"title": f"the mapping in {path}"} | table)
-        return _known_by_its_columns(layout, list(table.get("columns", ())))
-    except OSError as error:
-        raise InvalidInputError(f"{path}: {error.strerror}") from None
-    except ValueError as error:
-        cause = str(error).replace("Object contains unknown field", "unknown key")
-        raise InvalidInputError(f"{path}: {cause.replace('`$.', '`')}") from None
+        return msgspec.json.decode(text)
+    except (msgspec.DecodeError, RecursionError):
+        pass
+    # pandas writes a dictionary to CSV as a Python literal.
+    try:
+        return ast.literal_eval(text)
+    except (ValueError, TypeError, SyntaxError, MemoryError, RecursionError):
+        raise InvalidInputError(f"`{column}` holds an object that is not valid JSON") from None
 
 
-def _known_by_its_columns(layout: Layout, mapped: Sequence[str]) -> Layout:
-    """Every field that the user maps must be there: a misspelt name would lose it silently."""
-    for fields in _NEEDED if layout.holds == "attempts" else [("payment_method_id",)]:
-        if not any(field in layout.sources or field in layout.defaults for field in fields):
-            raise ValueError(f"[columns] needs `{'` or `'.join(fields)}`")
-    needs = [tuple(source.column for source in layout.sources[name]) for name in mapped]
-    skips = () if layout.known_by else (skip.column for skip in layout.skip)
-    return msgspec.structs.replace(layout, known_by=(*layout.known_by, *needs, *skips))
+def _value_at(value: object, path: list[str]) -> str | None:
+    for key in path:
+        value = value.get(key) if isinstance(value, dict) else None
+    return None if isinstance(value, dict | list) else cell_text(value)

@@ -1,4 +1,4 @@
-"""Where a log is, and what a user can say about it that its files do not."""
+"""The arguments of `read_log`."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -16,7 +16,15 @@ Source: TypeAlias = "str | Path | Sequence[str | Path] | pd.DataFrame"
 
 @dataclass(frozen=True, kw_only=True)
 class ReadOptions:
-    """`day_first` and `decimal_comma` are needed only where the values leave it open."""
+    """What a log's files cannot say for themselves.
+
+    events: a file of events, such as card updates and disputes.
+    mapping: a TOML file that says which column holds which field.
+    timezone: the IANA zone of times that are written without one.
+    day_first: whether 3/4/26 is 3 April. Needed only if every date is ambiguous.
+    decimal_comma: whether the comma in 1,250 is a decimal mark. Needed only if ambiguous.
+    encoding: the encoding of text files, if it is not UTF-8.
+    """
 
     events: str | Path | None = None
     mapping: str | Path | None = None

@@ -1,8 +1,9 @@
-"""What is expected of a log. Each check is a measure of every row, and the bounds it must keep."""
+"""The checks that a log must pass."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import iso4217
 import numpy as np
 import pandas as pd
 
@@ -11,21 +12,22 @@ from recoup.domain.records import DECLINE_CODES
 from recoup.domain.times import DAY
 from recoup.numeric.arrays import Array
 
-# ISO 4217, with the currencies withdrawn since 2000.
-_CURRENCIES = """
-AED AFN ALL AMD ANG AOA ARS AUD AWG AZN BAM BBD BDT BGN BHD BIF BMD BND BOB BOV BRL BSD BTN BWP BYN
-BYR BZD CAD CDF CHE CHF CHW CLF CLP CNH CNY COP COU CRC CUC CUP CVE CYP CZK DJF DKK DOP DZD EEK EGP
-ERN ETB EUR FJD FKP GBP GEL GHC GHS GIP GMD GNF GTQ GYD HKD HNL HRK HTG HUF IDR ILS INR IQD IRR ISK
-JMD JOD JPY KES KGS KHR KMF KPW KRW KWD KYD KZT LAK LBP LKR LRD LSL LTL LVL LYD MAD MDL MGA MKD MMK
-MNT MOP MRO MRU MTL MUR MVR MWK MXN MXV MYR MZN NAD NGN NIO NOK NPR NZD OMR PAB PEN PGK PHP PKR PLN
-PYG QAR RON RSD RUB RWF SAR SBD SCR SDG SEK SGD SHP SIT SKK SLE SLL SOS SRD SSP STD STN SVC SYP SZL
-THB TJS TMT TND TOP TRY TTD TWD TZS UAH UGX USD USN UYI UYU UYW UZS VED VEF VES VND VUV WST XAF XCD
-XCG XOF XPF YER ZAR ZMK ZMW ZWG ZWL
+# Withdrawn codes that older logs may have, and CNH, the offshore yuan. The package lists none.
+_OTHER_CURRENCIES = """
+ANG BGN BYR CNH CUC CYP EEK GHC HRK LTL LVL MRO MTL SIT SKK SLL STD VEF ZMK ZWL
 """
+# A code with no exponent, such as XAU for gold or XXX for no currency, cannot be charged.
+_CURRENCIES = {
+    *(currency.code for currency in iso4217.Currency if currency.exponent is not None),
+    *_OTHER_CURRENCIES.split(),
+}
 
 
-class Check(NamedTuple):
-    """`measure` is NaN for the rows that the check is not about. `mostly` is the share to pass."""
+class LogCheck(NamedTuple):
+    """Passes if at least the share `mostly` of the rows measure between `low` and `high`.
+
+    `measure` returns a number for each row, or NaN for a row that the check does not apply to.
+    """
 
     column: str
     remedy: str
@@ -33,21 +35,21 @@ class Check(NamedTuple):
     low: float | None = None
     high: float | None = None
     mostly: float = 1
-    stops: bool = True
+    warning_only: bool = False
 
 
-def _among(rows: Any, measure: Any) -> Array:
+def _only_where(rows: Any, measure: Any) -> Array:
     return np.where(rows, measure, np.nan)
 
 
-def _unlike_its_payment(name: str) -> Callable[[pd.DataFrame], Array]:
-    """1 where a row differs from the first of its payment that gives a value."""
+def _differs_within_payment(name: str) -> Callable[[pd.DataFrame], Array]:
+    """Make a measure that is 1 where a row's value differs from its payment's first value."""
 
     def measure(attempts: pd.DataFrame) -> Array:
         payment, value = codes_of(attempts["payment_id"]), codes_of(attempts[name])
         first, given = np.full(int(payment.max()) + 1, -1), value >= 0
         first[payment[given][::-1]] = value[given][::-1]
-        return _among(given, value != first[payment])
+        return _only_where(given, value != first[payment])
 
     return measure
 
@@ -56,84 +58,86 @@ def _days_to_resolve(attempts: pd.DataFrame) -> Array:
     waited = (
         column_micros(attempts["resolved_at"]) / DAY - column_micros(attempts["attempted_at"]) / DAY
     )
-    return _among(attempts["resolved_at"].notna(), waited)
+    return _only_where(attempts["resolved_at"].notna(), waited)
 
 
-def _codes_of_a_failure(attempts: pd.DataFrame) -> Array:
+def _codes_per_failure(attempts: pd.DataFrame) -> Array:
     given = attempts[list(DECLINE_CODES)].notna().sum(axis=1)
-    return _among(attempts["status"] == "failed", given)
+    return _only_where(attempts["status"] == "failed", given)
 
 
-def _twins(attempts: pd.DataFrame) -> Array:
+def _is_duplicate(attempts: pd.DataFrame) -> Array:
     """1 where an earlier row has the same payment at the same instant."""
     at, payment = column_micros(attempts["attempted_at"]), codes_of(attempts["payment_id"])
     retried = np.flatnonzero(np.bincount(payment)[payment] > 1)
-    twins = np.zeros(len(at))
-    twins[retried] = pd.DataFrame({"at": at[retried], "payment": payment[retried]}).duplicated()
-    return twins
+    duplicates = np.zeros(len(at))
+    duplicates[retried] = pd.DataFrame(
+        {"at": at[retried], "payment": payment[retried]}
+    ).duplicated()
+    return duplicates
 
 
 CHECKS = (
-    Check(
+    LogCheck(
         "currency",
         "is not an ISO 4217 currency; correct the code",
-        lambda attempts: attempts["currency"].isin(_CURRENCIES.split()).to_numpy(),
+        lambda attempts: attempts["currency"].isin(_CURRENCIES).to_numpy(),
         low=1,
     ),
-    Check(
+    LogCheck(
         "currency",
         "differs within one payment; `payment_id` must name a single invoice",
-        _unlike_its_payment("currency"),
+        _differs_within_payment("currency"),
         high=0,
     ),
-    Check(
+    LogCheck(
         "resolved_at",
         "comes before `attempted_at`; check that the two are not swapped or in different zones",
         _days_to_resolve,
         # Two systems' clocks may differ by a few minutes.
         low=-5 / (24 * 60),
     ),
-    Check(
+    LogCheck(
         "propensity",
-        "is zero, but the time was chosen; leave it empty where it is not known",
+        "is zero, but a chosen time has a probability above zero; leave it empty if unknown",
         lambda attempts: attempts["propensity"].to_numpy(),
         low=float(np.finfo(float).tiny),
     ),
-    Check(
+    LogCheck(
         "customer_id",
         "differs within one payment; check that `payment_id` names a single invoice",
-        _unlike_its_payment("customer_id"),
+        _differs_within_payment("customer_id"),
         high=0,
-        stops=False,
+        warning_only=True,
     ),
-    Check(
+    LogCheck(
         "decline_code",
         "is empty on many failures, as are the other codes; Recoup retries no decline without one",
-        _codes_of_a_failure,
+        _codes_per_failure,
         low=1,
         mostly=0.8,
-        stops=False,
+        warning_only=True,
     ),
-    Check(
+    LogCheck(
         "decline_code",
         "is given for many successes; `status` must be each attempt's outcome, not the invoice's",
-        lambda a: _among(a["status"] == "succeeded", a["decline_code"].notna()),
+        lambda a: _only_where(a["status"] == "succeeded", a["decline_code"].notna()),
         high=0,
         mostly=0.95,
-        stops=False,
+        warning_only=True,
     ),
-    Check(
+    LogCheck(
         "amount_minor",
-        "is nothing; remove verifications, which are not attempts",
+        "is zero; remove verifications, which are not attempts",
         lambda attempts: attempts["amount_minor"].to_numpy(),
         low=1,
-        stops=False,
+        warning_only=True,
     ),
-    Check(
+    LogCheck(
         "attempted_at",
         "repeats within one payment; if it is one attempt, give both rows one `attempt_id`",
-        _twins,
+        _is_duplicate,
         high=0,
-        stops=False,
+        warning_only=True,
     ),
 )

@@ -1,7 +1,7 @@
-"""Reads one field's text into the value that `Attempt` keeps.
+"""Parses the text of one field into its value in an `Attempt`, for webhooks and files alike.
 
-A webhook calls these once, and a file once for each distinct value. Each raises a ValueError that
-finishes a sentence about the cell.
+A parser raises ValueError for invalid text. The message completes a sentence that starts with the
+cell, as in "`status` 'ok' is not one of pending, failed, succeeded".
 """
 
 import hashlib
@@ -17,91 +17,108 @@ from recoup.domain.records import Attempt, Method, Status, clean_text, network_n
 from recoup.domain.times import known_zone
 from recoup.providers.mapping.layout import CARD_DIGITS, Layout, normalise_name
 
-# How databases and spreadsheets write "nothing". `NA` is Namibia.
-BLANKS = ("", "null", "NULL", "None", "nan", "NaN", "NaT", "N/A", "n/a", "#N/A", "\\N", "<NA>")
+# How databases and spreadsheets write a missing value. `NA` is left out because it is Namibia.
+NULL_SPELLINGS = (
+    "",
+    "null",
+    "NULL",
+    "None",
+    "nan",
+    "NaN",
+    "NaT",
+    "N/A",
+    "n/a",
+    "#N/A",
+    "\\N",
+    "<NA>",
+)
 
-_TYPES = {field.name: field.type for field in msgspec.structs.fields(Attempt)}
-_FLAGS = dict.fromkeys(("true", "t", "yes", "y", "1"), True) | dict.fromkeys(
+_FIELD_TYPES = {field.name: field.type for field in msgspec.structs.fields(Attempt)}
+_BOOLEANS = dict.fromkeys(("true", "t", "yes", "y", "1"), True) | dict.fromkeys(
     ("false", "f", "no", "n", "0"), False
 )
 
 
 class FieldParser(NamedTuple):
-    """`read` gets the field's text, and then the finished values of the fields it `needs`."""
+    """`parse` is called with the field's text, then the parsed values of the fields in `needs`."""
 
     name: str
-    read: Callable[..., Any]
+    parse: Callable[..., Any]
     needs: tuple[str, ...] = ()
 
 
 def cell_text(value: object) -> str | None:
-    """A JSON or spreadsheet value as a CSV file would hold it."""
+    """Convert a JSON or spreadsheet value to the text that a CSV file would have for it."""
     if isinstance(value, float) and value.is_integer() and abs(value) < 1e15:
         value = int(value)
     elif isinstance(value, float) and abs(value) >= 1e15:
-        # A float this large has lost digits, and must not pass for an id.
+        # A float this large has lost digits. The exponent makes sure that it is refused as an id.
         value = f"{value:E}"
     elif isinstance(value, bytes):
         value = value.decode(errors="backslashreplace")
     elif isinstance(value, dict):
         value = msgspec.json.encode(value, enc_hook=str).decode()
     text = str(value).lower() if isinstance(value, bool) else str(value).strip()
-    return None if text in BLANKS else text
+    return None if text in NULL_SPELLINGS else text
 
 
-def flag(text: str | None) -> bool:
-    if text is not None and normalise_name(text) not in _FLAGS:
+def parse_flag(text: str | None) -> bool:
+    if text is not None and normalise_name(text) not in _BOOLEANS:
         raise ValueError("is neither true nor false")
-    return text is not None and _FLAGS[normalise_name(text)]
+    return text is not None and _BOOLEANS[normalise_name(text)]
 
 
 def one_of(words: tuple[str, ...], default: str | None = None) -> Callable[[str | None], Any]:
-    spelt = {normalise_name(word): word for word in words}
+    """Make a parser that accepts these words in any case or spacing."""
+    by_normalised = {normalise_name(word): word for word in words}
 
-    def read(text: str | None) -> str | None:
-        word = default if text is None else spelt.get(normalise_name(text))
+    def parse(text: str | None) -> str | None:
+        word = default if text is None else by_normalised.get(normalise_name(text))
         if word is None:
             raise ValueError(f"is not one of {', '.join(words)}")
         return word
 
-    return read
+    return parse
 
 
 def inferred_token(owner: str | None, network: str | None, last4: str | None) -> str:
-    """For a report with no token. The `owner` is the customer, or else the payment."""
+    """A stable id for a card that has no token. `owner` is the customer, or else the payment."""
     card = f"{owner}\n{network}\n{last4}"
     return f"inferred_x{hashlib.sha256(card.encode()).hexdigest()[:20]}"
 
 
-def parse_field(layout: Layout, step: FieldParser, text: str | None, *needed: Any) -> Any:
-    # An export may give an approval a code, as Stripe does a payment that it sends to review.
-    if step.name == "decline_code" and needed == ("succeeded",) and not layout.literal:
+def parse_field(layout: Layout, field: FieldParser, text: str | None, *needed: Any) -> Any:
+    """Translate the provider's word through the layout, and then parse it."""
+    # A provider may put a decline code on a success. Stripe does so for a payment under review.
+    if field.name == "decline_code" and needed == ("succeeded",) and not layout.literal:
         return None
-    return step.read(layout.translate(step.name, text), *needed)
+    return field.parse(layout.translate(field.name, text), *needed)
 
 
 def _text(text: str | None) -> Any:
-    kept = clean_text(
+    cleaned = clean_text(
         text and unicodedata.normalize("NFC", text).replace("\N{NO-BREAK SPACE}", " ")
     )
-    return _checked("issuer", kept, "has a line break, a control character or over 255 characters")
+    return _convert(
+        "issuer", cleaned, "has a line break, a control character or over 255 characters"
+    )
 
 
-def _word(text: str | None) -> Any:
-    """A name that rules look up, where `visa.` would escape them."""
+def _identifier(text: str | None) -> Any:
+    """Parse a name that rules match on. A stray dot, as in `visa.`, must not bypass them."""
     return _text(text and unicodedata.normalize("NFKC", text).rstrip("."))
 
 
-def _checked(name: str, value: object, complaint: str) -> Any:
+def _convert(name: str, value: object, message: str) -> Any:
     try:
-        return msgspec.convert(value, _TYPES[name], strict=False)
+        return msgspec.convert(value, _FIELD_TYPES[name], strict=False)
     except msgspec.ValidationError:
-        raise ValueError(complaint) from None
+        raise ValueError(message) from None
 
 
 def _currency(text: str | None) -> str:
     return str(
-        _checked("currency", normalise_name(text or ""), "is not a currency code such as USD")
+        _convert("currency", normalise_name(text or ""), "is not a currency code such as USD")
     ).upper()
 
 
@@ -135,34 +152,34 @@ def _funding(text: str | None) -> Any:
 
 
 def _code(text: str | None, *_: object) -> Any:
-    """A column with gaps passes through floats on its way out of pandas."""
-    return _word(text and re.sub(r"^(\d+)\.0$", r"\1", text))
+    """Restore `51` from `51.0`, which pandas writes when a column has missing values."""
+    return _identifier(text and re.sub(r"^(\d+)\.0$", r"\1", text))
 
 
 def _two_digit_code(text: str | None, method: str | None = "card") -> Any:
-    """A spreadsheet makes `5` of `05`. Only Bacs has codes of one digit."""
+    """Restore `05` from the `5` that a spreadsheet saves. Only Bacs has one-digit codes."""
     code = _code(text)
     return code.zfill(2) if code and code.isdigit() and method != "bacs_debit" else code
 
 
-def _digits(text: str | None) -> str | None:
-    """At most the last four, so that a whole card or account number goes no further."""
+def _last_digits(text: str | None) -> str | None:
+    """Keep at most four digits, so that a full card or account number is never cleaned."""
     return re.sub(r"\.0$|\D", "", text or "")[-4:].lstrip("0") or None
 
 
 def _propensity(text: str | None) -> Any:
-    return _checked("propensity", text and text.replace(",", "."), "is not a number from 0 to 1")
+    return _convert("propensity", text and text.replace(",", "."), "is not a number from 0 to 1")
 
 
 _known_funding = one_of(("credit", "debit", "prepaid"))
 
-# Every field but the ids, the times and the amount.
+# Every field except the ids, times and amounts. A field comes after those that it needs.
 FIELD_PARSERS = (
     FieldParser("status", one_of(get_args(Status))),
     FieldParser("currency", _currency),
     FieldParser("method", one_of(get_args(Method), "card")),
-    FieldParser("network", lambda text: network_name(_word(text))),
-    FieldParser("processor", lambda text: processor_name(_word(text))),
+    FieldParser("network", lambda text: network_name(_identifier(text))),
+    FieldParser("processor", lambda text: processor_name(_identifier(text))),
     FieldParser("country", _country),
     FieldParser("timezone", _zone),
     FieldParser("funding", _funding),
@@ -171,16 +188,16 @@ FIELD_PARSERS = (
     FieldParser("advice_code", _two_digit_code),
     FieldParser("initiator", one_of(("merchant", "customer"), "merchant")),
     FieldParser("trigger", one_of(("scheduled", "manual"), "scheduled")),
-    FieldParser("details_changed", flag),
-    FieldParser("mandate_forbids_retry", flag),
+    FieldParser("details_changed", parse_flag),
+    FieldParser("mandate_forbids_retry", parse_flag),
     FieldParser("propensity", _propensity),
     FieldParser(
         "billing_period_days",
-        lambda text: _checked("billing_period_days", text, "is not a whole number of days"),
+        lambda text: _convert("billing_period_days", text, "is not a whole number of days"),
     ),
     FieldParser("three_ds", lambda text: _text(text and text.lower())),
     *(FieldParser(name, _text) for name in ("issuer", "arm", "merchant_account")),
-    *(FieldParser(name, _digits) for name in CARD_DIGITS),
+    *(FieldParser(name, _last_digits) for name in CARD_DIGITS),
     FieldParser("card_brand", network_name),
-    FieldParser("voided", flag),
+    FieldParser("voided", parse_flag),
 )

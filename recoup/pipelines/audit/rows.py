@@ -1,4 +1,4 @@
-"""Breaches as rows that a person can read."""
+"""Builds the rows that describe attempts in audits and policy diffs."""
 
 from pathlib import Path
 from typing import Any
@@ -12,31 +12,32 @@ from recoup.domain.records import DECLINE_CODES
 from recoup.numeric.arrays import Array
 from recoup.policy_gate.history import NONE
 
-_OF_ATTEMPT = (
+_ATTEMPT_COLUMNS = (
     *("attempt_id", "payment_id", "payment_method_id", "attempted_at", "status"),
     *("amount_minor", "currency", "method", "network"),
 )
-_OF_CAUSE = ("attempt_id", *DECLINE_CODES)
+_CAUSE_COLUMNS = ("attempt_id", *DECLINE_CODES)
 
 
-def described(attempts: pd.DataFrame, rows: Array) -> pd.DataFrame:
-    """Those attempts in plain values, with times in UTC."""
-    return pd.DataFrame({name: _cells(attempts[name], rows) for name in _OF_ATTEMPT})
+def describe_attempts(attempts: pd.DataFrame, rows: Array) -> pd.DataFrame:
+    """The attempts at `rows`, in plain Python values, with times as text in UTC."""
+    return pd.DataFrame({name: _cells(attempts[name], rows) for name in _ATTEMPT_COLUMNS})
 
 
-def with_causes(attempts: pd.DataFrame, found: Array) -> pd.DataFrame:
-    causes = {f"after_{name}": _cells(attempts[name], found["after"]) for name in _OF_CAUSE}
-    return described(attempts, found["row"]).assign(**causes)
+def describe_breaches(attempts: pd.DataFrame, breaches: Array) -> pd.DataFrame:
+    """Describe each breach's attempt, and the earlier attempt that it should not have followed."""
+    causes = {f"after_{name}": _cells(attempts[name], breaches["after"]) for name in _CAUSE_COLUMNS}
+    return describe_attempts(attempts, breaches["row"]).assign(**causes)
 
 
-def records(table: pd.DataFrame) -> list[dict[str, Any]]:
+def to_records(table: pd.DataFrame) -> list[dict[str, Any]]:
     columns = [table[name].tolist() for name in table]
     names = [str(name) for name in table.columns]
     return [dict(zip(names, row, strict=True)) for row in zip(*columns, strict=True)]
 
 
 def write_for_spreadsheets(table: pd.DataFrame, path: Path) -> None:
-    """The byte-order mark tells Excel that the file is UTF-8."""
+    """Write a CSV file with formulas escaped, and the byte-order mark that Excel needs."""
     safe = table.map(lambda cell: FORMULA.sub(r"\1'\2", cell) if isinstance(cell, str) else cell)
     safe.to_csv(path, index=False, encoding="utf-8-sig")
 

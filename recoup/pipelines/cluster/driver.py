@@ -1,4 +1,4 @@
-"""Spreads a log's files over the workers. Dask makes again whatever a lost worker held."""
+"""Distributes a log's files over Dask workers. Dask recomputes the results of a lost worker."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -10,8 +10,8 @@ import pandas as pd
 
 from recoup.domain.errors import InvalidInputError
 from recoup.domain.log import Log
-from recoup.pipelines.cluster import parts
-from recoup.pipelines.dataset import in_order
+from recoup.pipelines.cluster import tasks
+from recoup.pipelines.dataset import sort_dataset
 from recoup.pipelines.ingest import ReadOptions, read_log
 from recoup.policy_gate.policy import Policy
 
@@ -20,8 +20,8 @@ if TYPE_CHECKING:
 
     from recoup.training.fitting.results import TrainingSample
 
-# The fit reads fewer attempts than this even on one machine, so more would only cost memory.
-MOST_SAMPLED = 3_000_000
+# Training uses fewer attempts than this even on one machine, so more would only cost memory.
+_MAX_SAMPLED_ATTEMPTS = 3_000_000
 
 
 class Cluster:
@@ -35,10 +35,12 @@ class Cluster:
         policy: Policy,
         progress: Callable[[str], None],
     ) -> tuple[pd.DataFrame, int]:
-        """The timing dataset, and the number of attempts behind it."""
-        logs, attempts = self._logs(paths, options, policy, progress)
-        tables = self._client.gather(self._client.map(parts.dataset_part, logs, policy=policy))
-        return in_order(pd.concat(tables, ignore_index=True)), attempts
+        """Return the timing dataset, and the number of attempts in the log."""
+        partitions, attempts = self._read_partitions(paths, options, policy, progress)
+        tables = self._client.gather(
+            self._client.map(tasks.build_dataset, partitions, policy=policy)
+        )
+        return sort_dataset(pd.concat(tables, ignore_index=True)), attempts
 
     def sample(
         self,
@@ -47,33 +49,34 @@ class Cluster:
         policy: Policy,
         progress: Callable[[str], None],
     ) -> Log:
-        """Checks all of the log, and brings back as much as a fit can use."""
-        logs, attempts = self._logs(paths, options, policy, progress)
-        share = min(1.0, MOST_SAMPLED / attempts)
+        """Validate the whole log, and return a sample as large as training can use."""
+        partitions, attempts = self._read_partitions(paths, options, policy, progress)
+        share = min(1.0, _MAX_SAMPLED_ATTEMPTS / attempts)
         progress(f"Checking {attempts:,} attempts, and taking {share:.0%} of the customers")
-        samples = self._client.map(parts.checked_sample, logs, share=share)
-        return parts.joined(self._client.gather(samples), policy)
+        samples = self._client.map(tasks.validate_and_sample, partitions, share=share)
+        return tasks.concat_logs(self._client.gather(samples), policy)
 
     def grow(
         self,
         params: dict[str, Any],
-        earlier: "TrainingSample",
-        later: "TrainingSample",
+        training: "TrainingSample",
+        validation: "TrainingSample",
         rounds: int,
         patience: int,
     ) -> "xgboost.Booster":
-        from xgboost import dask as on_dask
+        """Train XGBoost on the workers, stopping early on the validation sample."""
+        from xgboost import dask as xgboost_dask
 
-        grown = on_dask.train(
+        result = xgboost_dask.train(
             self._client,
             params,
-            self._matrix(earlier),
+            self._matrix(training),
             rounds,
-            evals=[(self._matrix(later), "later")],
+            evals=[(self._matrix(validation), "validation")],
             early_stopping_rounds=patience,
             verbose_eval=False,
         )
-        booster: xgboost.Booster = grown["booster"]
+        booster: xgboost.Booster = result["booster"]
         return booster
 
     def _matrix(self, sample: "TrainingSample") -> Any:
@@ -89,29 +92,32 @@ class Cluster:
             self._client, table, succeeded, base_margin=margin, feature_names=list(MODEL_FEATURES)
         )
 
-    def _logs(
+    def _read_partitions(
         self,
         paths: Sequence[Path],
         options: ReadOptions,
         policy: Policy,
         progress: Callable[[str], None],
     ) -> tuple[list[Any], int]:
-        """Parts that share no customer, payment or card, and how many attempts they hold."""
+        """Return futures of partitions with no id in common, and the total number of attempts."""
         client, files = self._client, _parquet_files(paths)
         progress(f"Reading {len(files):,} files on {len(client.nthreads())} workers")
         # Not `pure`: a file may have changed since the cluster last read it.
-        logs = client.map(read_log, files, options=_anchored(options), policy=policy, pure=False)
+        partitions = client.map(
+            read_log, files, options=_with_absolute_paths(options), policy=policy, pure=False
+        )
         ids, uses = np.unique(
-            np.concatenate(client.gather(client.map(parts.hashed_ids, logs))), return_counts=True
+            np.concatenate(client.gather(client.map(tasks.hashed_ids, partitions))),
+            return_counts=True,
         )
         if len(shared := ids[uses > 1]):
             progress(
                 f"{len(shared):,} ids are in several files, so one worker takes their attempts"
             )
-            tied = client.map(parts.linked_to, logs, shared=shared, wanted=True)
-            logs = client.map(parts.linked_to, logs, shared=shared, wanted=False)
-            logs.append(client.submit(parts.joined, tied, policy))
-        return logs, sum(client.gather(client.map(parts.size, logs)))
+            linked = client.map(tasks.select_linked, partitions, shared=shared, linked=True)
+            partitions = client.map(tasks.select_linked, partitions, shared=shared, linked=False)
+            partitions.append(client.submit(tasks.concat_logs, linked, policy))
+        return partitions, sum(client.gather(client.map(tasks.attempt_count, partitions)))
 
 
 def _parquet_files(paths: Sequence[Path]) -> list[Path]:
@@ -127,7 +133,7 @@ def _parquet_files(paths: Sequence[Path]) -> list[Path]:
     return [file.resolve() for file in files]
 
 
-def _anchored(options: ReadOptions) -> ReadOptions:
-    """Workers run in folders of their own."""
+def _with_absolute_paths(options: ReadOptions) -> ReadOptions:
+    """Make the paths absolute, because each worker has its own working directory."""
     events, mapping = (path and Path(path).resolve() for path in (options.events, options.mapping))
     return replace(options, events=events, mapping=mapping)

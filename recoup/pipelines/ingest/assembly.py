@@ -1,0 +1,235 @@
+"""Runs the steps of reading in order, and merges the reports of each attempt into one row."""
+
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from recoup.domain.errors import ConflictError, InvalidInputError
+from recoup.domain.log import (
+    COLUMN_TYPES,
+    TIME_COLUMNS,
+    Log,
+    attempts_of,
+    column_micros,
+    frame_of,
+)
+from recoup.domain.masking import mask
+from recoup.domain.output import pluralise
+from recoup.domain.problems import InvalidLogError, Problem, RowOrigins, problem_at
+from recoup.domain.records import Attempt, Event
+from recoup.numeric.arrays import Array
+from recoup.pipelines.ingest import inference
+from recoup.pipelines.ingest.columns import EMPTY, TEXT, AttemptColumns, Column, concat_attempts
+from recoup.pipelines.ingest.mapping import match_layouts
+from recoup.pipelines.ingest.options import ReadOptions, Source
+from recoup.pipelines.ingest.parsing import (
+    RowKind,
+    TableParser,
+    parse_attempts,
+    parse_cards,
+    read_events,
+)
+from recoup.pipelines.ingest.times import NO_TIME
+from recoup.policy_gate.merging import IDENTITIES, OUTCOME_EVENTS, group_by_attempt, merge_reports
+from recoup.policy_gate.policy import Policy
+
+# Replaying a payment through the gate takes time that is quadratic in its number of attempts.
+MAX_ATTEMPTS_PER_PAYMENT = 1000
+
+# The optional fields that help the timing model most, and what each is used for.
+_HELPFUL_FIELDS = {
+    ("decline_code", "response_code"): "why attempts failed; without it nothing may be retried",
+    ("customer_id",): "each customer's pay cycle",
+    ("country", "timezone"): "local time, paydays and holidays",
+    ("network",): "each network's limits",
+    ("issuer",): "each issuer's approval patterns",
+    ("funding",): "debit or credit",
+}
+
+
+def build_log(source: Source, options: ReadOptions, policy: Policy) -> Log:
+    notes: list[str] = []
+    rows, cards = _parse_tables(source, options, notes)
+    attempts = concat_attempts(rows.pop("attempt"))
+    report_count = attempts.size
+    # Duplicates go first, so that nothing is inferred for a field that another copy fills.
+    attempts = _drop_duplicates(attempts)
+
+    notes += inference.fill_from_cards(attempts, cards)
+    notes += inference.link_subscription_retries(attempts)
+    notes += inference.fill_payment_ids(attempts)
+    inference.mark_verified_updates(attempts, rows["update"])
+    notes += inference.fill_payment_method_ids(attempts)
+    notes += inference.mark_changed_details(attempts)
+    inferred_events, refund_notes = inference.refunds_and_disputes(attempts, rows["refund"])
+    notes += refund_notes
+
+    given_events, event_notes = (
+        read_events(Path(options.events), options) if options.events else ([], [])
+    )
+    events = _combine_events(given_events, inferred_events)
+    attempts = _merge_reports(attempts, events, policy)
+    frame, origins = attempts.to_frame(), attempts.origins
+    # Give the readers' memory back before the caller starts its own work on the log.
+    del attempts
+    pa.default_memory_pool().release_unused()
+
+    if repeats := report_count - len(frame):
+        notes.append(f"Merged {pluralise(repeats, 'repeated report')} of the same attempts")
+    notes += [*event_notes, *_check_payment_links(frame, origins), *_note_absent_fields(frame)]
+    return Log(frame, events, [mask(note) for note in notes], origins)
+
+
+def _parse_tables(
+    source: Source, options: ReadOptions, notes: list[str]
+) -> tuple[dict[RowKind, list[AttemptColumns]], list[dict[str, Column]]]:
+    """Return the parsed rows by kind, and the tables of cards. Raises every problem at once."""
+    rows: dict[RowKind, list[AttemptColumns]] = {"attempt": [], "refund": [], "update": []}
+    cards, problems = [], list[Problem]()
+    for table, layout in match_layouts(source, options, notes):
+        parser = TableParser(table, layout, options)
+        if layout.holds == "cards":
+            cards.append(parse_cards(parser, inference.CARD_FIELDS))
+        else:
+            for kind, parsed in parse_attempts(parser):
+                rows[kind].append(parsed)
+        # In a provider's export, most columns are expected to go unused.
+        if layout.literal:
+            parser.note_ignored_columns()
+        count = pluralise(parser.size, "card" if layout.holds == "cards" else "attempt")
+        notes += [f"Read {count} from {table.name}, as {layout.title}", *parser.notes]
+        problems += parser.problems
+    if problems:
+        raise InvalidLogError(problems)
+    if not any(attempts.size for attempts in rows["attempt"]):
+        raise InvalidInputError("\n".join(["the log holds no attempts", *notes]))
+    return rows, cards
+
+
+def _combine_events(given: Sequence[Event], inferred: Iterable[Event]) -> list[Event]:
+    """Keep each event once. A payment's refunds or disputes in `given` replace the export's."""
+    covered = {(event.type, event.payment_id) for event in given}
+    by_id: dict[str, Event] = {}
+    for event in (*given, *(e for e in inferred if (e.type, e.payment_id) not in covered)):
+        if by_id.setdefault(event.event_id, event) != event:
+            raise ConflictError(f"two events that differ have the id {event.event_id}")
+    return list(by_id.values())
+
+
+# Repeated reports of one attempt
+
+
+def _drop_duplicates(attempts: AttemptColumns) -> AttemptColumns:
+    """Fold into an attempt's first row any later rows that differ only in their empty cells."""
+    ids, status = attempts.columns["attempt_id"], attempts.columns["status"].codes
+    if not ids.has_duplicates:
+        return attempts
+    rows, first_row_of_id = np.arange(attempts.size), np.empty(len(ids.values), np.int64)
+    first_row_of_id[ids.codes[::-1]] = rows[::-1]
+    first = first_row_of_id[ids.codes]
+    later = np.flatnonzero((first != rows) & (status[first] == status))
+    if not len(later):
+        return attempts
+    first, keep = first[later], np.ones(attempts.size, bool)
+    keep[later] = False
+
+    def fill_first_rows(values: Array, empty: int) -> Array:
+        """Fill gaps in the first rows, and keep any later row that contradicts its first."""
+        values, has_value = values.copy(), values[later] != empty
+        fills_gap = has_value & (values[first] == empty)
+        values[first[fills_gap]] = values[later[fills_gap]]
+        keep[later] |= has_value & (values[later] != values[first])
+        return values
+
+    columns = {
+        name: Column(fill_first_rows(column.codes, EMPTY), column.values)
+        for name, column in attempts.columns.items()
+    }
+    times = {name: fill_first_rows(at, NO_TIME) for name, at in attempts.times.items()}
+    return AttemptColumns(columns, times, attempts.origins).take(np.flatnonzero(keep))
+
+
+def _merge_reports(
+    attempts: AttemptColumns, events: Sequence[Event], policy: Policy
+) -> AttemptColumns:
+    """Merge reports that differ, and apply events that change an outcome, as the service does.
+
+    Only the affected rows become Python records. A merged attempt replaces its first report.
+    """
+    is_affected = _affected_rows(attempts, events)
+    rows = np.flatnonzero(is_affected)
+    if not len(rows):
+        return attempts
+    reports = attempts_of(attempts.take(rows).to_frame())
+    row_of = {id(report): row for report, row in zip(reports, rows.tolist(), strict=True)}
+    events_by_payment: dict[str | None, list[Event]] = {}
+    for event in events:
+        events_by_payment.setdefault(event.payment_id, []).append(event)
+    # Merged attempts are appended below the existing rows. `source` says which row takes the place
+    # of each existing one, and is EMPTY for a row that is dropped.
+    merged, source = list[Attempt](), np.where(is_affected, EMPTY, np.arange(attempts.size))
+    for group in group_by_attempt(reports):
+        group_rows = np.sort([row_of[id(report)] for report in group])
+        try:
+            [attempt] = merge_reports(group, events_by_payment.get(group[0].payment_id, []), policy)
+        except ConflictError as error:
+            raise ConflictError(f"{attempts.origins.describe(group_rows)}: {error}") from None
+        source[group_rows[0]] = attempts.size + len(merged)
+        merged.append(attempt)
+    frame, kept = frame_of(merged), np.flatnonzero(source != EMPTY)
+    source = source[kept]
+    columns = {
+        name: attempts.columns[name].append(pa.array(frame[name], from_pandas=True)).take(source)
+        for name in COLUMN_TYPES
+        if name not in TIME_COLUMNS
+    }
+    times = {
+        name: np.append(attempts.times[name], column_micros(frame[name]))[source]
+        for name in TIME_COLUMNS
+    }
+    return AttemptColumns(columns, times, attempts.origins.take(kept))
+
+
+def _affected_rows(attempts: AttemptColumns, events: Sequence[Event]) -> Array:
+    """A mask of the rows that share an id with another row, or whose outcome an event changes."""
+    named = pa.array([event.attempt_id for event in events if event.type in OUTCOME_EVENTS], TEXT)
+    affected = np.zeros(attempts.size, bool)
+    for ids in (attempts.columns[name] for name in IDENTITIES):
+        uses = np.bincount(ids.codes[ids.filled], minlength=len(ids.values))
+        affected |= ids.lookup(uses > 1, False)
+        if len(named):
+            affected |= ids.lookup(pc.is_in(ids.values, named), False)
+    return affected
+
+
+# Checks on the finished log
+
+
+def _check_payment_links(frame: pd.DataFrame, origins: RowOrigins) -> list[str]:
+    """Catch a `payment_id` column that groups far too many attempts, or none at all."""
+    payments = frame["payment_id"].cat
+    counts = np.bincount(payments.codes)
+    if counts.max() > MAX_ATTEMPTS_PER_PAYMENT:
+        rows = np.flatnonzero(payments.codes == counts.argmax())
+        remedy = (
+            f"has {len(rows):,} attempts, and the limit is {MAX_ATTEMPTS_PER_PAYMENT:,}; "
+            "the column must name one invoice, not a plan or a placeholder"
+        )
+        example = payments.categories[int(counts.argmax())]
+        raise InvalidLogError([problem_at(origins, rows, "payment_id", example, remedy)])
+    if counts.max() == 1 and (frame["status"] == "failed").any():
+        return ["No payment has a second attempt. If there were retries, they cannot be linked"]
+    return []
+
+
+def _note_absent_fields(frame: pd.DataFrame) -> list[str]:
+    absent = [
+        f"{' or '.join(names)} ({use})"
+        for names, use in _HELPFUL_FIELDS.items()
+        if not any(len(frame[name].cat.categories) for name in names)
+    ]
+    return [f"Missing columns that would help the model: {'; '.join(absent)}"] if absent else []
