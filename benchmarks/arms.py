@@ -27,11 +27,11 @@ from recoup.evaluation.outcomes.payments import Outcomes
 from recoup.numeric.arrays import Array
 from recoup.policy_gate.policy_file import load_policy
 from recoup.scheduling.arms import Arm, AuditStamp, Experiment
-from recoup.simulation.dunning import What
+from recoup.simulation.dunning import EntryKind
 from recoup.simulation.merchant import Merchant
 from recoup.simulation.records import attempt_frame, attempt_table, events_of
 from recoup.simulation.simulate import Simulation, simulate
-from recoup.simulation.truth import Cause, Truth
+from recoup.simulation.truth import Cause, GroundTruth
 
 WORLDS = ("default", "latam", "asia", "own-day", "irregular")
 BUNCHED, SPREAD = Merchant(4, 14, days=(1, 2, 3, 4)), Merchant(4, 14)
@@ -70,7 +70,7 @@ class Trial(NamedTuple):
 class Pool:
     """Customers whose outcome is known under both schedules."""
 
-    truth: Truth
+    truth: GroundTruth
     control: ScheduleOutcomes
     spread: ScheduleOutcomes
 
@@ -106,7 +106,7 @@ class Pool:
             [part[side[part["customer"]] == k] for k, part in enumerate(sides)]
         )
         attempts = attempt_frame(attempt_table(self.truth, entries))
-        served = arm[entries["customer"][entries["what"] <= What.OWN_PAYMENT]]
+        served = arm[entries["customer"][entries["kind"] <= EntryKind.CUSTOMER_PAYMENT]]
         attempts["arm"] = pd.Categorical.from_codes(served, [a.name for a in experiment.arms])
         return Log(attempts, events_of(entries))
 
@@ -135,19 +135,21 @@ class Pool:
 
 def _true_outcomes(run: Simulation) -> ScheduleOutcomes:
     """Total the true outcomes from the simulator's entries, without the report's code."""
-    entries, prices = run.entries, run.truth.people.price_usd.astype(float)
-    opened = (entries["what"] == What.CHARGE) & (entries["step"] == 1)
+    entries, prices = run.entries, run.truth.customers.price_usd.astype(float)
+    opened = (entries["kind"] == EntryKind.CHARGE) & (entries["attempts"] == 1)
     opened &= entries["at"] < run.truth.month_start(0) + WEEKS * WEEK
     failures = entries[opened & (entries["cause"] != Cause.APPROVED)]
     entries = entries[np.isin(entries["number"], failures["number"])]
-    what = entries["what"]
+    what = entries["kind"]
 
     def count(chosen: Array) -> Array:
         return np.bincount(chosen["customer"], minlength=len(prices))
 
-    paid = count(entries[(what <= What.OWN_PAYMENT) & (entries["cause"] == Cause.APPROVED)])
-    kept = paid - count(entries[what == What.DISPUTE])
-    retries = count(entries[what == What.CHARGE]) - count(failures)
+    paid = count(
+        entries[(what <= EntryKind.CUSTOMER_PAYMENT) & (entries["cause"] == Cause.APPROVED)]
+    )
+    kept = paid - count(entries[what == EntryKind.DISPUTE])
+    retries = count(entries[what == EntryKind.CHARGE]) - count(failures)
     net = kept * prices - retries * POLICY.base.schedule.retry_cost
     return ScheduleOutcomes(entries, count(failures), count(failures) * prices, net)
 

@@ -93,7 +93,7 @@ def _backtest(
     parts = []
     for month in COMPARED_MONTHS:
         backtest = Backtest(year.before(month), policy)
-        outcome = backtest.play(deployment)
+        outcome = backtest.run(deployment)
         parts.append(
             np.array([outcome.value, outcome.net])[:, backtest.failed["cause"] < Cause.EXPIRED]
         )

@@ -48,19 +48,19 @@ def run_strategies(
     backtest, history = Backtest(simulation, policy), history_of(simulation.log, policy)
     # The schedule is tuned on an earlier month, so that it cannot overfit the scored payments.
     tuned = best_static(Backtest(simulation.before(10), policy), retries, days)
-    yield "static", backtest.play(tuned)
-    yield "fixed", backtest.play(Merchant(retries, days))
-    yield "rules", backtest.play(Deployment())
+    yield "static", backtest.run(tuned)
+    yield "fixed", backtest.run(Merchant(retries, days))
+    yield "rules", backtest.run(Deployment())
     if not args.no_classifier:
         classifier = GreedyClassifier(history, policy, sample_customers(history, 0, seed))
-        yield "greedy", backtest.play(Deployment(classifier))
+        yield "greedy", backtest.run(Deployment(classifier))
         classifier.paced = True
-        yield "paced", backtest.play(Deployment(classifier))
+        yield "paced", backtest.run(Deployment(classifier))
     for size in args.sizes:
         options = FitOptions(customers=sample_customers(history, size, seed))
         yield (
             f"model, {size or 'all'}",
-            backtest.play(Deployment(fit_model(history, policy, options).model)),
+            backtest.run(Deployment(fit_model(history, policy, options).model)),
         )
 
 

@@ -27,7 +27,7 @@ def best_static(backtest: Backtest, retries: int, window_days: int) -> Merchant:
     """Tune a static schedule by coordinate search on the ground truth, as no merchant could."""
 
     def net(days: set[float]) -> float:
-        return backtest.play(Merchant(retries, window_days, tuple(sorted(days)))).net_points
+        return backtest.run(Merchant(retries, window_days, tuple(sorted(days)))).net_points
 
     even = {float(round(window_days * (k + 1) / retries)) for k in range(retries)}
     shift, days = max(
@@ -57,7 +57,7 @@ class GreedyClassifier:
         observed = observe(history, customers=customers)
         retries = observed.rows[observed.retries()]
         table = self._features(
-            history, observed.rows, observed.questions(retries["follows"]), retries["at"]
+            history, observed.rows, observed.queries(retries["follows"]), retries["at"]
         )
         params = {"objective": "binary:logistic", "max_depth": 6, "eta": 0.12, "nthread": 1}
         self._booster = xgb.train(params, xgb.DMatrix(table, retries["answer"] == APPROVED), 100)
@@ -66,7 +66,7 @@ class GreedyClassifier:
         history, slots = permits[0].history, [self._candidate_times(permit) for permit in permits]
         observed, sizes = observe(history), [len(times) for times in slots]
         failures = observed.row_of[[permit.state.decline for permit in permits]]
-        questions = observed.questions(np.repeat(failures, sizes))
+        questions = observed.queries(np.repeat(failures, sizes))
         table = self._features(history, observed.rows, questions, np.concatenate(slots))
         probabilities = np.split(self._booster.inplace_predict(table), np.cumsum(sizes)[:-1])
         return [

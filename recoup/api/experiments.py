@@ -16,7 +16,7 @@ from recoup.evaluation.experiments.enrolment import enrol
 from recoup.evaluation.experiments.measure import measure
 from recoup.evaluation.experiments.results import Result
 from recoup.evaluation.outcomes.payments import Outcomes
-from recoup.evaluation.outcomes.served import Served, policy_last_served, read_served
+from recoup.evaluation.outcomes.served import ServingRecords, policy_last_served, read_served
 from recoup.ledger.as_log import ledger_as_log
 from recoup.ledger.database import Ledger
 from recoup.pipelines.ingest import Source, read_log
@@ -164,7 +164,7 @@ class Experiments:
         with self._connection() as connection:
             return policy_last_served(connection) or load_policy()
 
-    def _read_ledger(self) -> tuple[Outcomes, Served]:
+    def _read_ledger(self) -> tuple[Outcomes, ServingRecords]:
         with self._connection() as connection:
             served = read_served(connection)
             log = ledger_as_log(connection, self._policy)

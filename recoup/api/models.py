@@ -99,7 +99,7 @@ class Models:
             given = cluster.sample(
                 paths, read_options or ReadOptions(), self._policy, self._progress
             )
-            options = replace(options, trainer=cluster.grow)
+            options = replace(options, trainer=cluster.train_booster)
             return train(given, self._policy, self._registry, options, self._progress)
 
     def compare(self, a: str | int, b: str | int, log: Log | Source | None = None) -> Comparison:

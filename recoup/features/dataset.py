@@ -25,7 +25,7 @@ def timing_dataset(
     """
     observed = observe(history)
     retries = observed.rows.take(observed.retries())
-    queries = observed.questions(retries["follows"])
+    queries = observed.queries(retries["follows"])
     table = retry_features(observed.rows, queries, retries["at"], history.profiles, usd_rates)
     order = np.argsort(retries["index"])
     sources = history.facts["source"][retries["index"][order]]

@@ -61,7 +61,7 @@ class Observations(NamedTuple):
         """The rows that are timed retries, whose outcomes are the training labels."""
         return np.flatnonzero(self.rows["follows"] != NONE)
 
-    def questions(self, failures: Array) -> Array:
+    def queries(self, failures: Array) -> Array:
         """A query for each failure, as of the moment when that failure became known."""
         queries = np.empty(len(failures), QUERY)
         queries["failure"], queries["known_by"] = failures, self.rows["known_at"][failures]

@@ -109,7 +109,7 @@ class Model:
     ) -> list[Plan]:
         observed = observe(history)
         known, indices = self.known(history, observed), [p.state.decline for p in permits]
-        questions = observed.questions(observed.row_of[indices])
+        questions = observed.queries(observed.row_of[indices])
         questions["known_by"] = np.maximum(
             questions["known_by"], [permit.state.known_by for permit in permits]
         )
@@ -148,7 +148,7 @@ class Model:
         asked = asked[np.argsort(failures[asked], kind="stable")]
         whole = Outlook(np.full(times.shape, np.nan), np.full(times.shape, np.nan))
         if len(asked):
-            questions = observed.questions(failures[asked])
+            questions = observed.queries(failures[asked])
             _, part = self.score(self.known(history, observed), questions, times[asked])
             whole.reached[asked], whole.probabilities[asked] = part
         return whole

@@ -156,7 +156,7 @@ class Policy:
             rail_retries=_rail_retries(rail, profile) if rail else 0,
             billing_period_days=profile.billing_period_days,
             limits_are_binding=started and (network is None or network.published),
-            minor_units_a_dollar=1 / (self.usd(1, profile.currency) or 0.01),
+            minor_units_per_usd=1 / (self.usd(1, profile.currency) or 0.01),
         )
 
 

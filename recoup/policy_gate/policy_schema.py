@@ -166,7 +166,7 @@ class EffectivePolicy(Struct, frozen=True, kw_only=True, eq=False):
     rail_retries: int
     billing_period_days: int | None
     limits_are_binding: bool
-    minor_units_a_dollar: float
+    minor_units_per_usd: float
 
     @property
     def window_days(self) -> float:
@@ -174,11 +174,11 @@ class EffectivePolicy(Struct, frozen=True, kw_only=True, eq=False):
 
     @property
     def retry_cost_minor(self) -> float:
-        return self.schedule.retry_cost * self.minor_units_a_dollar
+        return self.schedule.retry_cost * self.minor_units_per_usd
 
     def value_minor(self, amount_minor: float) -> float:
         """The value of recovering this amount, including the value of keeping the subscriber."""
-        kept = self.schedule.subscriber_value * self.minor_units_a_dollar
+        kept = self.schedule.subscriber_value * self.minor_units_per_usd
         return amount_minor * self.schedule.recovery_value + kept
 
 

@@ -129,7 +129,7 @@ class Breaches(NamedTuple):
     rules: list[BrokenRule]
     found: Array
 
-    def of(self, wanted: list[bool]) -> Array:
+    def for_rules(self, wanted: list[bool]) -> Array:
         """The breaches of the rules whose entries in `wanted` are true."""
         chosen: Array = self.found[np.array(wanted, bool)[self.found["rule"]]]
         return chosen

@@ -100,7 +100,7 @@ def _by_decline(scope: Scope) -> list[DeclineRow]:
 
 def _retry_table(scope: Scope) -> pd.DataFrame:
     """Return a row for each retry. `payment_row` is its payment's position in `scope.ended`."""
-    ended, attempts = scope.ended, scope.outcomes.tries
+    ended, attempts = scope.ended, scope.outcomes.attempt_tally
     row_of_payment = np.full(scope.outcomes.history.payments, -1)
     row_of_payment[ended["payment"]] = np.arange(len(ended))
     indices = np.flatnonzero(attempts["number"] > 0)
@@ -120,7 +120,7 @@ def _retry_table(scope: Scope) -> pd.DataFrame:
             "delay": facts["at"] - ended["at"].to_numpy()[payment_row],
             "approved": approved,
             "paid_in_full": (recovered > 0) & (recovered == owed),
-            "usd": recovered * scope.outcomes.dollars_a_unit[facts["profile"]],
+            "usd": recovered * scope.outcomes.usd_per_minor_unit[facts["profile"]],
         }
     )
 

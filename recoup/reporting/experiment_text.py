@@ -12,13 +12,15 @@ def experiment_lines(experiment: Experiment) -> Iterator[str]:
     cohort = "; ".join(f"{name} {', '.join(values)}" for name, values in experiment.cohort.items())
     payments = f"payments with {cohort}" if cohort else "all payments"
     if experiment.is_pin:
-        yield f"{experiment.name}: pins {payments} to the control, {experiment.arms[0].shown}"
+        yield f"{experiment.name}: pins {payments} to the control, {experiment.arms[0].description}"
     else:
         yield f"{experiment.name}: {payments} that fail before {experiment.closes_at:%Y-%m-%d}"
         for arm in experiment.arms:
-            yield f"  {arm.name}: {arm.shown}" + (f", {100 * arm.share:.3g}%" if arm.share else "")
+            yield f"  {arm.name}: {arm.description}" + (
+                f", {100 * arm.share:.3g}%" if arm.share else ""
+            )
     if len(experiment.served) > 1:
-        yield f"  a treatment is accepted if {experiment.criteria.shown}"
+        yield f"  a treatment is accepted if {experiment.criteria.description}"
     yield _audit_line("started", experiment.started)
     if experiment.stopped:
         yield _audit_line("stopped", experiment.stopped)

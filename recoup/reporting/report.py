@@ -14,7 +14,7 @@ from recoup.domain.times import NEVER, to_datetime, to_micros
 from recoup.evaluation.experiments.enrolment import Enrolment, enrol, enrol_as_logged
 from recoup.evaluation.experiments.measure import measure
 from recoup.evaluation.experiments.results import Result
-from recoup.evaluation.outcomes.served import Served
+from recoup.evaluation.outcomes.served import ServingRecords
 from recoup.reporting.breakdown import Breakdown, build_breakdown
 from recoup.reporting.decline_codes import CodeIssues, find_code_issues
 from recoup.reporting.html import render
@@ -61,7 +61,9 @@ class Report(msgspec.Struct, frozen=True, kw_only=True):
         return render("report/report.html", report=self, currency_decimals=currency_decimals)
 
 
-def build_report(scope: Scope, served: Served | None, experiments: Sequence[Experiment]) -> Report:
+def build_report(
+    scope: Scope, served: ServingRecords | None, experiments: Sequence[Experiment]
+) -> Report:
     """`served` is None for a log. `experiments` includes traffic pins and past experiments."""
     outcomes = scope.outcomes
     if not len(scope.attempts):
@@ -93,7 +95,7 @@ def build_report(scope: Scope, served: Served | None, experiments: Sequence[Expe
 
 
 def _enrolments(
-    scope: Scope, served: Served | None, experiments: Sequence[Experiment]
+    scope: Scope, served: ServingRecords | None, experiments: Sequence[Experiment]
 ) -> list[Enrolment]:
     """Choose the experiments to report. Each is measured in full, whatever the period."""
 
@@ -115,7 +117,7 @@ def _enrolments(
     return [logged] if (logged := enrol_as_logged(scope.outcomes)) else []
 
 
-def _triggers_start(served: Served | None, experiments: Sequence[Experiment]) -> int:
+def _triggers_start(served: ServingRecords | None, experiments: Sequence[Experiment]) -> int:
     """Return the time from which the triggers apply.
 
     Recoup did not cause imported history, so they start at its first decision. Lifting a traffic

@@ -5,7 +5,7 @@ import pandas as pd
 from msgspec import Struct
 
 from recoup.domain.times import HOUR, SECOND
-from recoup.evaluation.outcomes.served import Served
+from recoup.evaluation.outcomes.served import ServingRecords
 from recoup.features.cohorts import UNKNOWN
 from recoup.numeric.arrays import Array
 from recoup.policy_gate.history import NONE, FactKind
@@ -42,7 +42,7 @@ class RouteRow(Struct, frozen=True, kw_only=True):
     manual_interventions: int
 
 
-def build_routes(scope: Scope, served: Served | None) -> list[RouteRow]:
+def build_routes(scope: Scope, served: ServingRecords | None) -> list[RouteRow]:
     """Return the routes with the most attempts, busiest first."""
     attempts = _attempt_table(scope, served)
     groups = attempts.groupby(["processor", "method", "kind", "after"], observed=True, dropna=False)
@@ -51,9 +51,9 @@ def build_routes(scope: Scope, served: Served | None) -> list[RouteRow]:
     return [_route_row(attempts[route == group]) for group in busiest]
 
 
-def _attempt_table(scope: Scope, served: Served | None) -> pd.DataFrame:
+def _attempt_table(scope: Scope, served: ServingRecords | None) -> pd.DataFrame:
     facts, indices = scope.facts, scope.attempts
-    kind, previous = facts["kind"][indices], scope.outcomes.tries["before"][indices]
+    kind, previous = facts["kind"][indices], scope.outcomes.attempt_tally["before"][indices]
     processor = scope.column("processor", indices)
     after = scope.column("processor", np.where(previous == NONE, indices, previous))
     rerouted = (after.codes != processor.codes) & (after.codes != NONE) & (processor.codes != NONE)
@@ -91,7 +91,7 @@ def _resolved_manually(scope: Scope, rows: Array) -> Array:
     return resolved.take(rows)
 
 
-def _add_ledger_columns(attempts: pd.DataFrame, scope: Scope, served: Served) -> None:
+def _add_ledger_columns(attempts: pd.DataFrame, scope: Scope, served: ServingRecords) -> None:
     """Fill in what only the ledger records: why a charge was rerouted, and how long it took."""
     column = scope.outcomes.log.attempts["decision_id"]
     ids = column.iloc[scope.facts["source"][scope.attempts]].set_axis(attempts.index).dropna()

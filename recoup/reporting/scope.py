@@ -37,18 +37,18 @@ class Scope:
     @cached_property
     def first_attempts(self) -> Array:
         """The indices of the first attempts that were made in the period."""
-        indices = self.outcomes.firsts
+        indices = self.outcomes.first_attempts
         return indices[self.includes(self.facts["at"][indices])]
 
     @cached_property
     def only_failures(self) -> bool:
         """Whether the log omits successful first attempts, so that no failure rate is known."""
-        return not (self.facts["kind"][self.outcomes.firsts] == FactKind.SUCCEEDED).any()
+        return not (self.facts["kind"][self.outcomes.first_attempts] == FactKind.SUCCEEDED).any()
 
     @cached_property
     def attempts(self) -> Array:
         """The indices of the merchant's attempts that were made in the period."""
-        by_merchant = self.outcomes.tries["number"] != NONE
+        by_merchant = self.outcomes.attempt_tally["number"] != NONE
         return np.flatnonzero(by_merchant & self.includes(self.facts["at"]))
 
     @cached_property
@@ -57,7 +57,7 @@ class Scope:
         failed = self.outcomes.failed
         failed = failed[self.includes(failed["at"].to_numpy())]
         cohorts = cohorts_of(self.outcomes.history, failed.index.to_numpy()).set_index(failed.index)
-        ended = failed["at"] + self.outcomes.waits(failed) <= self.outcomes.now
+        ended = failed["at"] + self.outcomes.time_until_final(failed) <= self.outcomes.now
         return pd.concat([failed, cohorts], axis=1).assign(ended=ended)
 
     @cached_property

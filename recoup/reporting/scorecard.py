@@ -8,7 +8,7 @@ import pandas as pd
 from msgspec import Struct
 
 from recoup.domain.times import FOREVER
-from recoup.evaluation.experiments.enrolment import Enrolment, covered, drawn_arms, recorded_arms
+from recoup.evaluation.experiments.enrolment import Enrolment, assigned_arms, covered, recorded_arms
 from recoup.evaluation.outcomes.tally import AttemptKind
 from recoup.features.cohorts import UNKNOWN, cohorts_of
 from recoup.numeric.arrays import Array
@@ -119,7 +119,7 @@ def _first_attempt_counts(scope: Scope) -> pd.DataFrame:
 def _failed_payment_counts(scope: Scope) -> pd.DataFrame:
     """Return the columns to sum, with a row for each failed payment. Open windows count as 0."""
     failed, outcomes = scope.failed, scope.outcomes
-    approved = (outcomes.tries["number"] > 0) & (scope.facts["kind"] == FactKind.SUCCEEDED)
+    approved = (outcomes.attempt_tally["number"] > 0) & (scope.facts["kind"] == FactKind.SUCCEEDED)
     approvals = np.bincount(scope.facts["payment"][approved], minlength=outcomes.history.payments)
     names = ["recovered", "retries", "churned", "value", "collected", "kept", "fees", "net"]
     counts = failed[names].assign(
@@ -191,13 +191,13 @@ def _arm_labels(scope: Scope, enrolments: Sequence[Enrolment]) -> tuple[Array, A
     failed_labels = failed_labels.fillna(_NO_ARM)
     for enrolment in enrolments:
         experiment = enrolment.experiment
-        if enrolment.drawn and experiment.served:
+        if enrolment.randomised and experiment.served:
             names = np.array([f"{experiment.name}: {arm.name}" for arm in experiment.arms], object)
             enrolled = enrolment.failed["arm"][enrolment.failed.index.isin(indices)]
             failed_labels[enrolled.index] = names[enrolled]
             if "bucket" not in experiment.cohort:
                 eligible = scope.first_attempts[covered(experiment, outcomes, scope.first_attempts)]
-                first_labels[eligible] = names[drawn_arms(experiment, outcomes, eligible)]
+                first_labels[eligible] = names[assigned_arms(experiment, outcomes, eligible)]
                 first_labels[enrolled.index] = names[enrolled]
     return first_labels.to_numpy(), failed_labels.to_numpy()
 
@@ -205,7 +205,7 @@ def _arm_labels(scope: Scope, enrolments: Sequence[Enrolment]) -> tuple[Array, A
 def _processor_paths(scope: Scope) -> Array:
     """Label each failed payment with its first processor, and the last one it was rerouted to."""
     failed = scope.failed
-    retries = np.flatnonzero(scope.outcomes.tries["number"] > 0)
+    retries = np.flatnonzero(scope.outcomes.attempt_tally["number"] > 0)
     # Both series are indexed by payment.
     first = failed["processor path"].astype(object).set_axis(failed["payment"])
     later = pd.Series(scope.column("processor", retries), scope.facts["payment"][retries])

@@ -11,7 +11,7 @@ from recoup.domain.output import pluralise
 from recoup.domain.times import FOREVER, NEVER, to_micros
 from recoup.evaluation.experiments.results import Result
 from recoup.evaluation.outcomes.payments import Outcomes
-from recoup.evaluation.outcomes.served import Served
+from recoup.evaluation.outcomes.served import ServingRecords
 from recoup.numeric.arrays import Array
 from recoup.policy_gate.reasons import Reason
 from recoup.policy_gate.replay import Breaches, breaches_at
@@ -38,7 +38,7 @@ class TriggerStatus(Struct, frozen=True, kw_only=True):
 
 
 def evaluate_triggers(
-    scope: Scope, served: Served | None, results: Sequence[Result]
+    scope: Scope, served: ServingRecords | None, results: Sequence[Result]
 ) -> list[TriggerStatus]:
     return [
         _idempotency_failure(scope, served),
@@ -47,7 +47,7 @@ def evaluate_triggers(
     ]
 
 
-def _idempotency_failure(scope: Scope, served: Served | None) -> TriggerStatus:
+def _idempotency_failure(scope: Scope, served: ServingRecords | None) -> TriggerStatus:
     duplicates = _charged_twice(scope, served)
     failures = _payments_with_incident(scope, served, "idempotency_failure")
     payments = list(dict.fromkeys([*duplicates, *failures]))
@@ -63,7 +63,7 @@ def _idempotency_failure(scope: Scope, served: Served | None) -> TriggerStatus:
     )
 
 
-def _counter_breach(scope: Scope, served: Served | None) -> TriggerStatus:
+def _counter_breach(scope: Scope, served: ServingRecords | None) -> TriggerStatus:
     breaches = _attempts_over_limit(scope, served)
     payments, attempts = list(breaches["payment_id"].unique()), breaches["row"].nunique()
     detail = f"{pluralise(attempts, 'attempt')} over a retry limit"
@@ -97,7 +97,7 @@ def _treatment_under_control(scope: Scope, results: Sequence[Result]) -> Trigger
     )
 
 
-def _charged_twice(scope: Scope, served: Served | None) -> list[str]:
+def _charged_twice(scope: Scope, served: ServingRecords | None) -> list[str]:
     """Return the payments that were charged twice, latest first.
 
     A duplicate belongs to the period in which it was detected, which may be long after the charge.
@@ -115,7 +115,7 @@ def _charged_twice(scope: Scope, served: Served | None) -> list[str]:
     return list(dict.fromkeys([*ids[overpaid[scope.includes(at[overpaid])]], *reported]))
 
 
-def _payments_with_incident(scope: Scope, served: Served | None, kind: str) -> list[str]:
+def _payments_with_incident(scope: Scope, served: ServingRecords | None, kind: str) -> list[str]:
     return [
         incident.payment_id
         for incident in reversed(served.incidents if served else [])
@@ -123,7 +123,7 @@ def _payments_with_incident(scope: Scope, served: Served | None, kind: str) -> l
     ]
 
 
-def _attempts_over_limit(scope: Scope, served: Served | None) -> pd.DataFrame:
+def _attempts_over_limit(scope: Scope, served: ServingRecords | None) -> pd.DataFrame:
     """Return a row for each limit that an attempt exceeded, latest first.
 
     An attempt that Recoup decided is checked against the policy that the decision was made under.
@@ -147,7 +147,7 @@ def _attempts_over_limit(scope: Scope, served: Served | None) -> pd.DataFrame:
 
 
 def _attempts_by_earlier_policy(
-    outcomes: Outcomes, served: Served | None, indices: Array
+    outcomes: Outcomes, served: ServingRecords | None, indices: Array
 ) -> list[tuple[str, Array]]:
     """For each policy other than the report's, return its digest and the attempts it decided."""
     if served is None:
@@ -159,8 +159,8 @@ def _attempts_by_earlier_policy(
 
 
 def _limit_breaches(breaches: Breaches, has_decision: Array) -> pd.DataFrame:
-    network = breaches.of([rule.reason in _NETWORK_LIMITS for rule in breaches.rules])
-    policy = breaches.of([rule.reason in _POLICY_LIMITS for rule in breaches.rules])
+    network = breaches.for_rules([rule.reason in _NETWORK_LIMITS for rule in breaches.rules])
+    policy = breaches.for_rules([rule.reason in _POLICY_LIMITS for rule in breaches.rules])
     found = np.concatenate([network, policy[has_decision[policy["row"]]]])
     names = np.array([rule.rule_id for rule in breaches.rules], object)
     return pd.DataFrame({"row": found["row"], "rule": names[found["rule"]]})

@@ -27,7 +27,7 @@ class Arm(Struct, frozen=True):
     share: float
 
     @property
-    def shown(self) -> str:
+    def description(self) -> str:
         return f"version {self.timing}" if self.timing.isdigit() else f"{self.timing} timing"
 
 
@@ -42,7 +42,7 @@ class Criteria(Struct, frozen=True):
     max_extra_retries: float | None = None
 
     @property
-    def shown(self) -> str:
+    def description(self) -> str:
         lift = f"its lift in net recovery is shown to be over {self.min_lift:g} points"
         limit = self.max_extra_retries
         return lift if limit is None else f"{lift}, with at most {limit:g} more retries per payment"

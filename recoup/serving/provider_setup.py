@@ -8,7 +8,7 @@ from recoup.providers.charging import Sender
 from recoup.providers.interface import WebhookTranslator, WebhookVerifier
 from recoup.providers.registry import providers
 from recoup.serving.decision_service import DecisionService
-from recoup.serving.webhooks.endpoints import Webhooks
+from recoup.serving.webhooks.endpoints import WebhookEndpoints
 from recoup.serving.webhooks.processing import WebhookProcessor
 from recoup.serving.worker.worker import Worker
 
@@ -22,9 +22,9 @@ def check_webhook_settings() -> None:
     environment.boolean(_START_RETRIES)
 
 
-def webhooks(service: DecisionService) -> Webhooks:
+def webhooks(service: DecisionService) -> WebhookEndpoints:
     """Build the webhook endpoints of all providers that send webhooks."""
-    return Webhooks(service, _verifiers(), _webhook_processor(service))
+    return WebhookEndpoints(service, _verifiers(), _webhook_processor(service))
 
 
 def build_senders() -> dict[str, Sender]:

@@ -20,7 +20,6 @@ from recoup.serving.http.app import App
 from recoup.serving.http.batcher import Batcher
 from recoup.serving.http.endpoints import Api
 from recoup.serving.http.metrics import Metrics
-from recoup.serving.webhooks.endpoints import Webhooks
 
 logger = logging.getLogger(__name__)
 
@@ -33,7 +32,7 @@ class ServiceConfig:
     policy: Policy
     api_keys: list[str]
     refresh: Callable[[], Deployment]
-    webhooks: Callable[[DecisionService], Webhooks]
+    webhooks: Callable[[DecisionService], WebhookEndpoints]
 
 
 class Runtime:
@@ -51,7 +50,7 @@ class Runtime:
         self._update_models()
         self._service.handle([_rehearsal()])
         calm_the_collector()
-        of_ledger = (self._service.replace_lapsed, self._webhooks.chore)
+        of_ledger = (self._service.replace_lapsed, self._webhooks.process_pending)
         for chore in (self._update_models, *of_ledger, self._end_if_orphaned):
             threading.Thread(target=self._repeat, args=(chore,), daemon=True).start()
 

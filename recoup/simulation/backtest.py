@@ -16,9 +16,9 @@ from recoup.scheduling.context import DecisionContext
 from recoup.scheduling.deployment import Deployment
 from recoup.scheduling.scheduler import decide
 from recoup.simulation.dunning import (
+    EntryKind,
     Journal,
     NextRetry,
-    What,
     charge,
     is_approved,
     is_attempt,
@@ -27,7 +27,7 @@ from recoup.simulation.dunning import (
 from recoup.simulation.merchant import Merchant
 from recoup.simulation.records import attempt_frame, attempt_table, events_of
 from recoup.simulation.simulate import Simulation
-from recoup.simulation.truth import Truth
+from recoup.simulation.truth import GroundTruth
 
 _DECISIONS_PER_BATCH = 500
 
@@ -75,7 +75,7 @@ class Backtest:
         entries = journal.entries()
         self._first_attempts = entries[np.isin(entries["number"], self.failed["number"])]
 
-    def play(self, strategy: Deployment | Merchant) -> BacktestResult:
+    def run(self, strategy: Deployment | Merchant) -> BacktestResult:
         """Retry the failed payments under one strategy.
 
         A `Deployment` makes real decisions, which the policy gate checks. A `Merchant` follows its
@@ -87,8 +87,8 @@ class Backtest:
         entries, customer = journal.entries(), self.failed["customer"]
         payment = np.searchsorted(self.failed["number"], entries["number"])
         recovered = np.bincount(payment[is_approved(entries)], minlength=len(customer)) > 0
-        charges = np.bincount(payment[entries["what"] == What.CHARGE], minlength=len(customer))
-        value = self._truth.people.price_usd[customer].astype(float)
+        charges = np.bincount(payment[entries["kind"] == EntryKind.CHARGE], minlength=len(customer))
+        value = self._truth.customers.price_usd[customer].astype(float)
         return BacktestResult(customer, value, recovered, charges - 1, schedule.retry_cost, entries)
 
     def _next_retry(self, strategy: Deployment | Merchant) -> NextRetry:
@@ -110,7 +110,7 @@ class _CustomerHistories:
         self.attempts: dict[int, list[Attempt]] = defaultdict(list)
         self.events: dict[int, list[Event]] = defaultdict(list)
 
-    def add(self, truth: Truth, entries: Array) -> None:
+    def add(self, truth: GroundTruth, entries: Array) -> None:
         attempted, customers = is_attempt(entries), entries["customer"]
         attempts = attempts_of(attempt_frame(attempt_table(truth, entries)))
         for customer, attempt in zip(customers[attempted].tolist(), attempts, strict=True):
@@ -129,7 +129,7 @@ class _CustomerHistories:
 class _GatedRetries:
     """A `NextRetry` that asks the scheduler and the policy gate, as the decision service would."""
 
-    truth: Truth
+    truth: GroundTruth
     histories: _CustomerHistories
     policy: Policy
     deployment: Deployment

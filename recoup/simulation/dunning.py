@@ -9,7 +9,7 @@ import numpy as np
 
 from recoup.domain.times import DAY, FOREVER, MINUTE
 from recoup.numeric.arrays import Array
-from recoup.simulation.truth import Cause, Truth, is_hard_decline
+from recoup.simulation.truth import Cause, GroundTruth, is_hard_decline
 
 # One charge attempt or event in the life of an invoice.
 ENTRY = np.dtype(
@@ -19,8 +19,8 @@ ENTRY = np.dtype(
         ("number", "i4"),  # The invoice's number.
         ("customer", "i4"),
         ("card", "i4"),
-        ("step", "i2"),  # How many times the merchant has charged the invoice so far.
-        ("what", "i1"),
+        ("attempts", "i2"),  # How many times the merchant has charged the invoice so far.
+        ("kind", "i1"),
         ("cause", "i1"),
         ("details_changed", "?"),
     ],
@@ -28,22 +28,22 @@ ENTRY = np.dtype(
 )
 
 
-class What(IntEnum):
+class EntryKind(IntEnum):
     """The kind of an ENTRY. The first two are charge attempts, and the others are events."""
 
     CHARGE = 0
-    OWN_PAYMENT = 1  # The customer pays the invoice themselves, with another card.
+    CUSTOMER_PAYMENT = 1  # The customer pays the invoice themselves, with another card.
     CARD_UPDATE = 2
     CANCELLATION = 3
     DISPUTE = 4
 
 
 def is_attempt(entries: Array) -> Array:
-    return np.isin(entries["what"], (What.CHARGE, What.OWN_PAYMENT))
+    return np.isin(entries["kind"], (EntryKind.CHARGE, EntryKind.CUSTOMER_PAYMENT))
 
 
 def is_first_attempt(entries: Array) -> Array:
-    return np.asarray((entries["what"] == What.CHARGE) & (entries["step"] == 1))
+    return np.asarray((entries["kind"] == EntryKind.CHARGE) & (entries["attempts"] == 1))
 
 
 def is_approved(entries: Array) -> Array:
@@ -57,14 +57,14 @@ class Journal:
     batches: list[Array] = field(default_factory=list)
 
     def add(
-        self, kind: What, invoices: Array, at: Array, details_changed: Array | bool = False
+        self, kind: EntryKind, invoices: Array, at: Array, details_changed: Array | bool = False
     ) -> None:
         entries = np.zeros(len(invoices), ENTRY)
         for name in ("number", "customer", "card"):
             entries[name] = invoices[name]
-        entries["at"], entries["what"], entries["step"] = at, kind, invoices["attempts"]
-        entries["known_at"] = invoices["known_at"] if kind is What.CHARGE else at
-        entries["cause"] = invoices["cause"] if kind is What.CHARGE else Cause.APPROVED
+        entries["at"], entries["kind"], entries["attempts"] = at, kind, invoices["attempts"]
+        entries["known_at"] = invoices["known_at"] if kind is EntryKind.CHARGE else at
+        entries["cause"] = invoices["cause"] if kind is EntryKind.CHARGE else Cause.APPROVED
         entries["details_changed"] = details_changed
         self.batches.append(entries)
 
@@ -76,14 +76,14 @@ class Journal:
 NextRetry: TypeAlias = Callable[[Array, Journal], Array]
 
 
-def charge(truth: Truth, invoices: Array, at: Array, journal: Journal) -> Array:
+def charge(truth: GroundTruth, invoices: Array, at: Array, journal: Journal) -> Array:
     """Charge each invoice and update it in place. Return the invoices that are still unpaid."""
     details_changed = invoices["card_updated"] & is_hard_decline(invoices["cause"])
     invoices["cause"] = truth.outcome(invoices, at)
     invoices["known_at"] = truth.outcome_known_at(invoices, at)
     invoices["last_attempt_at"] = at
     invoices["attempts"] += 1
-    journal.add(What.CHARGE, invoices, at, details_changed)
+    journal.add(EntryKind.CHARGE, invoices, at, details_changed)
     first_hard = is_hard_decline(invoices["cause"]) & (invoices["card_update_at"] == FOREVER)
     card_update_at = invoices["known_at"] + invoices["card_update_delay"]
     invoices["card_update_at"][first_hard] = card_update_at[first_hard]
@@ -92,7 +92,7 @@ def charge(truth: Truth, invoices: Array, at: Array, journal: Journal) -> Array:
 
 
 def run_dunning(
-    truth: Truth, invoices: Array, next_retry: NextRetry, window_days: float, journal: Journal
+    truth: GroundTruth, invoices: Array, next_retry: NextRetry, window_days: float, journal: Journal
 ) -> None:
     """Retry failed invoices until each is paid or cancelled, or its retry window ends."""
     while len(invoices):
@@ -108,9 +108,9 @@ def run_dunning(
         times = np.array([retry_at, update_at, pays_at, cancels_at, window_ends_at])
         at, earliest = times.min(axis=0), times.argmin(axis=0)
         retried, updated, paid, cancelled, _ = (earliest == row for row in range(len(times)))
-        journal.add(What.CARD_UPDATE, invoices[updated], at[updated])
-        journal.add(What.OWN_PAYMENT, invoices[paid], at[paid])
-        journal.add(What.CANCELLATION, invoices[cancelled], at[cancelled])
+        journal.add(EntryKind.CARD_UPDATE, invoices[updated], at[updated])
+        journal.add(EntryKind.CUSTOMER_PAYMENT, invoices[paid], at[paid])
+        journal.add(EntryKind.CANCELLATION, invoices[cancelled], at[cancelled])
         invoices["card_updated"] |= updated
         invoices["card"] += updated
         # The merchant charges an updated card a minute later.
@@ -118,9 +118,9 @@ def run_dunning(
         invoices = charge(truth, invoices[charged], (at + MINUTE * updated)[charged], journal)
 
 
-def _add_disputes(truth: Truth, paid: Array, journal: Journal) -> None:
+def _add_disputes(truth: GroundTruth, paid: Array, journal: Journal) -> None:
     """A payment that was recovered by a retry is ten times as likely to be disputed."""
     probability = truth.world.dispute_probability * np.where(paid["attempts"] > 1, 1, 0.1)
     disputed = paid[truth.random.uniform("dispute", paid["number"]) < probability]
     delay = (5 + disputed["number"].astype(np.int64) % 9) * DAY
-    journal.add(What.DISPUTE, disputed, disputed["known_at"] + delay)
+    journal.add(EntryKind.DISPUTE, disputed, disputed["known_at"] + delay)

@@ -7,7 +7,7 @@ import numpy as np
 from recoup.domain.errors import InvalidInputError
 from recoup.domain.times import DAY, FOREVER, HOUR, SECOND
 from recoup.numeric.arrays import Array
-from recoup.simulation.truth import FUNDS_ADVICE, Cause, Truth, is_hard_decline
+from recoup.simulation.truth import FUNDS_ADVICE, Cause, GroundTruth, is_hard_decline
 
 BANK_DEBIT_RETRIES = 2
 # A tenth of the careless payments are retried every 12 hours, past the networks' retry limits.
@@ -46,7 +46,7 @@ class Merchant:
         evenly_spread = (self.window_days * (k + 1) / self.retries for k in range(self.retries))
         return self.days or tuple(evenly_spread)
 
-    def next_retry(self, truth: Truth, invoices: Array) -> Array:
+    def next_retry(self, truth: GroundTruth, invoices: Array) -> Array:
         """Return the time of each unpaid invoice's next retry, or FOREVER for no retry."""
         uniform, number = truth.random.uniform, invoices["number"]
         due_at, last_at = invoices["due_at"], invoices["last_attempt_at"]
@@ -73,10 +73,10 @@ class Merchant:
         return np.asarray(np.maximum(at // SECOND * SECOND, earliest))
 
 
-def _earliest_compliant_retry(truth: Truth, invoices: Array) -> Array:
+def _earliest_compliant_retry(truth: GroundTruth, invoices: Array) -> Array:
     """Return the earliest retry time that breaks no rule, or FOREVER if no retry is allowed."""
     customer, cause, attempts = invoices["customer"], invoices["cause"], invoices["attempts"]
-    uses_bank_debit = truth.people.uses_bank_debit[customer]
+    uses_bank_debit = truth.customers.uses_bank_debit[customer]
     advised_hours = np.array([advice.wait_hours for advice in FUNDS_ADVICE])
     advised_wait = advised_hours[truth.funds_advice(customer)] * (cause == Cause.INSUFFICIENT_FUNDS)
     card_wait = np.maximum(np.where(attempts < 3, 1, 12), advised_wait)

@@ -14,19 +14,22 @@ from recoup.domain.times import FOREVER, to_datetime
 from recoup.numeric.arrays import Array
 from recoup.numeric.grouping import group_rows
 from recoup.simulation.codes import codes_for
-from recoup.simulation.dunning import What, is_attempt
+from recoup.simulation.dunning import EntryKind, is_attempt
 from recoup.simulation.population import FUNDING_TYPES, ISSUERS_PER_MARKET, NETWORKS, PROCESSORS
-from recoup.simulation.truth import Cause, Truth
+from recoup.simulation.truth import Cause, GroundTruth
 
 _ISSUER_NAMES = ("Alder", "Birch", "Cedar", "Elm", "Hazel", "Larch", "Maple", "Rowan")
 _TIMESTAMP = pa.timestamp("us", "UTC")
 
 
-def attempt_table(truth: Truth, entries: Array, known_by: int = FOREVER) -> Any:
+def attempt_table(truth: GroundTruth, entries: Array, known_by: int = FOREVER) -> Any:
     """Return the attempts as an Arrow table. An outcome not known by `known_by` is pending."""
     rows = entries[is_attempt(entries)]
-    customers, markets = truth.people, [market for market, _ in truth.world.markets]
-    customer, by_customer = np.ascontiguousarray(rows["customer"]), rows["what"] == What.OWN_PAYMENT
+    customers, markets = truth.customers, [market for market, _ in truth.world.markets]
+    customer, by_customer = (
+        np.ascontiguousarray(rows["customer"]),
+        rows["kind"] == EntryKind.CUSTOMER_PAYMENT,
+    )
     market = customers.market[customer]
     by_debit = customers.uses_bank_debit[customer] & ~by_customer
     pending = rows["known_at"] >= known_by
@@ -39,7 +42,7 @@ def attempt_table(truth: Truth, entries: Array, known_by: int = FOREVER) -> Any:
     methods = ["card", *(m.bank_debit or "card" for m in markets)]
     return pa.table(
         {
-            "attempt_id": _ids("ch", rows["number"], rows["step"] + by_customer),
+            "attempt_id": _ids("ch", rows["number"], rows["attempts"] + by_customer),
             "payment_id": _ids("in", rows["number"]),
             "payment_method_id": _ids("pm", customer, np.where(by_customer, 0, rows["card"] + 1)),
             "customer_id": _ids("cus", customer),
@@ -81,15 +84,15 @@ def attempt_frame(table: Any) -> pd.DataFrame:
 
 
 def events_of(entries: Array) -> list[Event]:
-    events = entries[~is_attempt(entries)][["what", "at", "number", "customer", "card"]]
+    events = entries[~is_attempt(entries)][["kind", "at", "number", "customer", "card"]]
     return [_event(*row) for row in events.tolist()]
 
 
 def _event(kind: int, at: int, number: int, customer: int, card: int) -> Event:
     fields: dict[str, Any] = {"type": "payment_disputed", "payment_id": f"in_{number}"}
-    if kind == What.CANCELLATION:
+    if kind == EntryKind.CANCELLATION:
         fields |= {"type": "payment_closed", "reason": "cancelled"}
-    elif kind == What.CARD_UPDATE:
+    elif kind == EntryKind.CARD_UPDATE:
         fields = {
             "type": "payment_method_updated",
             "payment_method_id": f"pm_{customer}_{card + 1}",
@@ -110,11 +113,11 @@ def _labels(labels: Sequence[str | None], indices: Array) -> Any:
 
 
 def _decline_columns(
-    truth: Truth, customer: Array, cause: Array, method_index: Array
+    truth: GroundTruth, customer: Array, cause: Array, method_index: Array
 ) -> dict[str, Any]:
     """Return the three code columns. Each distinct kind of decline is looked up once."""
     bank_debits = [None, *(market.bank_debit for market, _ in truth.world.markets)]
-    processor, network = truth.people.processor[customer], truth.people.network[customer]
+    processor, network = truth.customers.processor[customer], truth.customers.network[customer]
     keys = (cause, method_index, processor, network, truth.funds_advice(customer))
     group, example_rows = group_rows(keys)
     distinct_keys = np.transpose([key[example_rows] for key in keys])

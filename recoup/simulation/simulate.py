@@ -9,8 +9,8 @@ from recoup.domain.errors import InvalidInputError
 from recoup.domain.log import Log
 from recoup.numeric.arrays import Array
 from recoup.simulation.dunning import (
+    EntryKind,
     Journal,
-    What,
     charge,
     is_approved,
     is_attempt,
@@ -19,7 +19,7 @@ from recoup.simulation.dunning import (
 )
 from recoup.simulation.merchant import Merchant
 from recoup.simulation.records import attempt_frame, attempt_table, events_of
-from recoup.simulation.truth import Truth, is_hard_decline
+from recoup.simulation.truth import GroundTruth, is_hard_decline
 from recoup.simulation.worlds import world_named
 
 FIRST_MONTH = "2024-07"
@@ -36,7 +36,7 @@ class Simulation:
     following month's invoices, which a `Backtest` collects.
     """
 
-    truth: Truth
+    truth: GroundTruth
     merchant: Merchant
     entries: Array
     ends_at: int
@@ -79,12 +79,12 @@ def simulate(
         )
     if not 0 <= seed < 2**32:
         raise InvalidInputError(f"the seed must be between 0 and {2**32 - 1}")
-    truth = Truth.create(world_named(world), customers, FIRST_MONTH, months, seed)
+    truth = GroundTruth.create(world_named(world), customers, FIRST_MONTH, months, seed)
     merchant, monthly_entries = merchant or Merchant(), []
     subscribed, cards = np.ones(customers, bool), np.zeros(customers, np.int32)
 
     def issue_invoices(month: int) -> Array:
-        billed = np.flatnonzero(subscribed & (truth.people.signup_month <= month))
+        billed = np.flatnonzero(subscribed & (truth.customers.signup_month <= month))
         invoices = truth.invoices(billed, month)
         invoices["card"] = cards[billed]
         return invoices
@@ -98,7 +98,7 @@ def simulate(
     return Simulation(truth, merchant, entries.take(order), ends_at, issue_invoices(months))
 
 
-def _collect(truth: Truth, merchant: Merchant, invoices: Array) -> Array:
+def _collect(truth: GroundTruth, merchant: Merchant, invoices: Array) -> Array:
     """Charge one month's invoices, retry those that fail, and return the entries."""
 
     def next_retry(unpaid: Array, journal: Journal) -> Array:
@@ -110,15 +110,17 @@ def _collect(truth: Truth, merchant: Merchant, invoices: Array) -> Array:
     return journal.entries()
 
 
-def _update_subscriptions(truth: Truth, entries: Array, subscribed: Array, cards: Array) -> None:
+def _update_subscriptions(
+    truth: GroundTruth, entries: Array, subscribed: Array, cards: Array
+) -> None:
     """Apply one month's card updates and churn to `cards` and `subscribed`, in place."""
-    kind, customer = entries["what"], entries["customer"]
-    cards[customer[kind == What.CARD_UPDATE]] += 1
+    kind, customer = entries["kind"], entries["customer"]
+    cards[customer[kind == EntryKind.CARD_UPDATE]] += 1
     billed = entries[is_first_attempt(entries)]
     retained = truth.random.uniform("forgiven", billed["number"]) < RETAINED_UNPAID_SHARE
     # Each of these lines overrides the ones before it.
     subscribed[billed["customer"]] = retained
     subscribed[customer[is_approved(entries)]] = True
     subscribed[customer[is_hard_decline(entries["cause"])]] = False
-    subscribed[customer[kind == What.CARD_UPDATE]] = True
-    subscribed[customer[(kind == What.CANCELLATION) | (kind == What.DISPUTE)]] = False
+    subscribed[customer[kind == EntryKind.CARD_UPDATE]] = True
+    subscribed[customer[(kind == EntryKind.CANCELLATION) | (kind == EntryKind.DISPUTE)]] = False

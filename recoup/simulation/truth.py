@@ -80,20 +80,20 @@ INVOICE = np.dtype(
 
 
 @dataclass(frozen=True)
-class Truth:
+class GroundTruth:
     """The simulated customers, and the rules that decide the outcome of charging them.
 
     `first_day` is day 0 of the customers' daily arrays, in days since the Unix epoch.
     """
 
     world: World
-    people: Customers
+    customers: Customers
     random: SeededRandom
     first_month: np.datetime64
     first_day: int
 
     @classmethod
-    def create(cls, world: World, size: int, start: str, months: int, seed: int) -> "Truth":
+    def create(cls, world: World, size: int, start: str, months: int, seed: int) -> "GroundTruth":
         """Generate `size` customers, to be billed from the month `start`, such as "2024-07"."""
         first_month = np.datetime64(start, "M")
         dates = np.arange(
@@ -110,9 +110,9 @@ class Truth:
     def invoices(self, customer: Array, month: int) -> Array:
         """Issue the month's INVOICE to each of these customers."""
         world, random = self.world, self.random
-        number = month * len(self.people.market) + customer
-        due_at = self.month_start(month) + self.people.billing_day[customer] * DAY
-        due_at += self.people.billing_time[customer]
+        number = month * len(self.customers.market) + customer
+        due_at = self.month_start(month) + self.customers.billing_day[customer] * DAY
+        due_at += self.customers.billing_time[customer]
 
         def delay(stream: str, rate_per_day: float) -> Array:
             return _days_to_micros(random.exponential(stream, rate_per_day, number))
@@ -139,7 +139,7 @@ class Truth:
     def outcome(self, invoices: Array, at: Array) -> Array:
         """Return the Cause that each invoice would get if it were charged at `at`."""
         customer, same_card = invoices["customer"], ~invoices["card_updated"]
-        by_card = ~self.people.uses_bank_debit[customer]
+        by_card = ~self.customers.uses_bank_debit[customer]
         if self.world.timing_matters:
             cause = self._time_dependent_outcome(invoices, at)
         else:
@@ -147,7 +147,7 @@ class Truth:
         cause[invoices["account_abandoned"] & same_card] = Cause.INSUFFICIENT_FUNDS
         # A bank debit has no soft decline other than insufficient funds.
         cause = np.where(by_card | (cause == Cause.INSUFFICIENT_FUNDS), cause, Cause.APPROVED)
-        generic_share = self.people.issuers.generic_code_share[self.people.issuer[customer]]
+        generic_share = self.customers.issuers.generic_code_share[self.customers.issuer[customer]]
         generic = by_card & (self.random.uniform("hidden", invoices["number"]) < generic_share)
         cause[generic & (cause == Cause.INSUFFICIENT_FUNDS)] = Cause.DO_NOT_HONOUR
         hard_cause = np.where(by_card, invoices["card_invalid_cause"], Cause.CLOSED)
@@ -156,19 +156,19 @@ class Truth:
     def outcome_known_at(self, invoices: Array, at: Array) -> Array:
         """A card's outcome is known at once, and a bank debit's after two to four days."""
         days = 2 + 2 * self.random.uniform("settles", invoices["number"], invoices["attempts"])
-        uses_bank_debit = self.people.uses_bank_debit[invoices["customer"]]
+        uses_bank_debit = self.customers.uses_bank_debit[invoices["customer"]]
         return np.where(uses_bank_debit, at + _days_to_micros(days), at)
 
     def funds_advice(self, customer: Array) -> Array:
         """Return the index in FUNDS_ADVICE of the advice that each customer's issuer sends."""
-        customers = self.people
+        customers = self.customers
         is_mastercard = customers.network[customer] == NETWORKS.index("mastercard")
         is_mastercard &= ~customers.uses_bank_debit[customer]
         advice = customers.issuers.funds_advice[customers.issuer[customer]]
         return np.where(is_mastercard, advice, 0)
 
     def _time_dependent_outcome(self, invoices: Array, at: Array) -> Array:
-        customers, uniform, customer = self.people, self.random.uniform, invoices["customer"]
+        customers, uniform, customer = self.customers, self.random.uniform, invoices["customer"]
         issuers, issuer = customers.issuers, customers.issuer[customer]
         market = customers.market[customer]
         local_time = at + customers.utc_offset[market, at // DAY - self.first_day]

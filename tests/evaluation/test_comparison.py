@@ -140,4 +140,4 @@ def test_a_randomised_result_replaces_the_estimate(home):
     assert [cohort.name for cohort in result.worse_cohorts] == ["US"]
     assert json.loads(msgspec.json.encode(result))["b"]["figures"]["net_value"]["value"] == 66
     page = Path(result.report).read_text()
-    assert "Evidence: randomised arms" in page and "The policy changed meanwhile." in page
+    assert "Evidence: a randomised experiment" in page and "The policy changed meanwhile." in page

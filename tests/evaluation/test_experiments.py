@@ -125,7 +125,7 @@ def test_a_treatment_under_control_is_taken_off_traffic(shop):
     assert shop.check() == ["treatment_under_control"]
     assert shop.served() == {"rules"}
     stopped = shop.experiments.named(started.name).stopped
-    assert (stopped.actor, "points under control" in stopped.reason) == ("cron", True)
+    assert (stopped.actor, "points below control" in stopped.reason) == ("cron", True)
     assert shop.check() == []
 
 

@@ -2,16 +2,23 @@ import msgspec
 import pytest
 from msgspec.structs import replace
 
-from recoup.evaluation.experiments.enrolment import drawn_arms
+from recoup.evaluation.experiments.enrolment import assigned_arms
 from recoup.evaluation.outcomes.payments import Outcomes
 from recoup.policy_gate.gate import GateInput
 from recoup.scheduling.arms import Arm, AuditStamp
 from recoup.scheduling.decision_record import customer_of
-from tests.support.experiments import WEEK, experiment, failure, log_of, played, result_of
+from tests.support.experiments import (
+    WEEK,
+    experiment,
+    failure,
+    log_of,
+    result_of,
+    simulated_attempts,
+)
 from tests.support.records import DAY, at, event, policy
 
 TRIAL = experiment()
-AHEAD = played(TRIAL, (0.3, 0.7))
+AHEAD = simulated_attempts(TRIAL, (0.3, 0.7))
 
 
 def verdict(result):
@@ -45,11 +52,11 @@ def test_nothing_is_accepted_before_four_weeks_count_but_harm_is_reported_at_onc
     early = result_of(TRIAL, AHEAD, 5)
     assert early.contrasts[0].lift.net.low > 0
     assert verdict(early) == "inconclusive"
-    assert verdict(result_of(TRIAL, played(TRIAL, (0.8, 0.2)), 3)) == "worse"
+    assert verdict(result_of(TRIAL, simulated_attempts(TRIAL, (0.8, 0.2)), 3)) == "worse"
 
 
 def test_a_bank_debit_counts_only_once_its_last_retry_could_have_settled():
-    debits = played(TRIAL, (0.3, 0.7), method="sepa_debit", network=None, code="AM04")
+    debits = simulated_attempts(TRIAL, (0.3, 0.7), method="sepa_debit", network=None, code="AM04")
     assert result_of(TRIAL, debits, 4).counted == result_of(TRIAL, AHEAD, 3).counted
 
 
@@ -122,7 +129,7 @@ def test_a_currency_with_no_rate_is_left_out_of_net_value_and_said_to_be():
 
 
 def test_harm_to_one_cohort_shows_beside_an_overall_gain():
-    hurt = played(TRIAL, (0.9, 0.1), 900, country="DE")[1200:]
+    hurt = simulated_attempts(TRIAL, (0.9, 0.1), 900, country="DE")[1200:]
     cohorts = {
         one.name: one.lift.net for one in result_of(TRIAL, AHEAD + hurt).contrasts[0].cohorts
     }
@@ -131,7 +138,7 @@ def test_harm_to_one_cohort_shows_beside_an_overall_gain():
 
 def test_each_of_several_treatments_is_measured_against_the_control():
     trial = experiment([Arm("c", "fixed", 0.4), Arm("a", "1", 0.3), Arm("b", "2", 0.3)])
-    found = result_of(trial, played(trial, (0.5, 0.9, 0.1))).contrasts
+    found = result_of(trial, simulated_attempts(trial, (0.5, 0.9, 0.1))).contrasts
     assert [(one.treatment.arm.name, one.verdict) for one in found] == [
         ("a", "better"),
         ("b", "worse"),
@@ -146,4 +153,6 @@ def test_the_analysis_assigns_the_arm_that_the_decision_did_with_or_without_a_cu
     ]
     outcomes = Outcomes.of(log_of(firsts + later), policy())
     keys = [customer_of(GateInput(a.payment_id, 0, firsts + later)) for a in firsts]
-    assert list(drawn_arms(TRIAL, outcomes, outcomes.firsts)) == [TRIAL.arm_index(k) for k in keys]
+    assert list(assigned_arms(TRIAL, outcomes, outcomes.first_attempts)) == [
+        TRIAL.arm_index(k) for k in keys
+    ]

@@ -15,7 +15,7 @@ from recoup.providers.stripe.charging import StripeSender
 from recoup.providers.stripe.client import find_invoice, stripe_client
 from recoup.providers.stripe.events import StripeTranslator
 from recoup.providers.stripe.verification import StripeVerifier
-from recoup.serving.webhooks.endpoints import Webhooks
+from recoup.serving.webhooks.endpoints import WebhookEndpoints
 from recoup.serving.webhooks.processing import WebhookProcessor
 from recoup.serving.worker.worker import Worker
 from tests.execution import fake_adyen, fake_billing, fake_stripe
@@ -58,7 +58,7 @@ def report_of(entry, customer):
 
 def store_webhook(service, provider, call, verifiers=VERIFIERS):
     """Verify and store a webhook, as the service's endpoint does."""
-    endpoints = Webhooks(service, verifiers, WebhookProcessor(service, {}))
+    endpoints = WebhookEndpoints(service, verifiers, WebhookProcessor(service, {}))
     endpoints.store(endpoints.verify(provider, call))
 
 

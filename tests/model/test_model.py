@@ -25,7 +25,7 @@ from tests.support.records import at, attempt, policy
 def test_the_compiled_tree_inference_gives_xgboosts_own_probabilities():
     model, observed = fitted().model, observe(history())
     rows = observed.rows[observed.retries()[:3000]]
-    known, questions = model.known(history(), observed), observed.questions(rows["follows"])
+    known, questions = model.known(history(), observed), observed.queries(rows["follows"])
     table, outlook = model.score(known, questions, rows["at"][:, None])
     booster = xgb.Booster(model_file=bytearray(model.parts.booster))
     margins = booster.inplace_predict(table, base_margin=table[:, MARGIN], predict_type="margin")

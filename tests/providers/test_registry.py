@@ -96,7 +96,7 @@ def deliver(service, call):
     webhooks = provider_setup.webhooks(service)
     assert "/v1/webhooks/toy" in [endpoint.path for endpoint in webhooks.endpoints()]
     webhooks.store(webhooks.verify("toy", call))
-    webhooks.chore()
+    webhooks.process_pending()
 
 
 def test_a_new_provider_s_export_is_recognised(toy_registered, tmp_path):

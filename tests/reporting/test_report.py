@@ -10,7 +10,7 @@ from recoup.reporting.html import render
 from recoup.reporting.report_text import report_lines
 from recoup.scheduling.arms import Arm
 from tests.support.browser import HOSTILE, visit
-from tests.support.experiments import experiment, failure, log_of, played
+from tests.support.experiments import experiment, failure, log_of, simulated_attempts
 from tests.support.records import DAY, at, event, policy, updated
 
 LATE_PAYMENT = failure(999, 90 * DAY, status="succeeded")
@@ -213,7 +213,7 @@ def test_network_limits_apply_to_all_attempts_and_the_retry_budget_only_to_recou
 def test_an_experiment_known_only_from_a_log_can_show_harm_but_never_prove_a_gain(
     probabilities, verdict
 ):
-    result = report(*played(experiment(), probabilities))
+    result = report(*simulated_attempts(experiment(), probabilities))
     assert result.experiments[0].contrasts[0].verdict == verdict
     assert fired(result) == ["treatment_under_control"] * (verdict == "worse")
 
@@ -248,7 +248,7 @@ def test_every_table_adds_up_to_the_total_in_any_row_order(seed):
 def test_the_page_loads_nothing_and_escapes_hostile_text(tmp_path):
     hostile = {"issuer": HOSTILE, "processor": HOSTILE, "decline_code": HOSTILE}
     twice = [paid(900, hours, payment_id=HOSTILE) for hours in (0, 1)]
-    result = report(*played(experiment(), (0.7, 0.3), **hostile), *twice)
+    result = report(*simulated_attempts(experiment(), (0.7, 0.3), **hostile), *twice)
     (tmp_path / "report.html").write_text(result.html(), "utf-8")
     with visit(tmp_path / "report.html") as seen:
         seen.page.get_by_text("By issuer").click()
@@ -265,7 +265,7 @@ def test_the_page_loads_nothing_and_escapes_hostile_text(tmp_path):
 def test_pins_shadows_and_stopped_experiments_appear_in_the_page_and_the_text():
     replace = msgspec.structs.replace
     design = experiment()
-    result = report(*played(design, (0.7, 0.3)))
+    result = report(*simulated_attempts(design, (0.7, 0.3)))
     shadow = Shadow(
         arm=Arm("shadow", "7", 0), decisions=40, within_an_hour=0.25, median_hours_later=6
     )

@@ -13,7 +13,7 @@ from recoup.policy_gate.replay import breaches, replay
 from recoup.policy_gate.vocabulary import BUCKETS
 from recoup.scheduling.deployment import Deployment
 from recoup.simulation.backtest import Backtest
-from recoup.simulation.dunning import What
+from recoup.simulation.dunning import EntryKind
 from recoup.simulation.merchant import Merchant
 from recoup.simulation.paydays import payday_masks_for
 from recoup.simulation.simulate import simulate
@@ -89,16 +89,16 @@ def test_charges_fail_most_just_before_payday():
 
 def test_in_the_flat_world_only_the_number_of_attempts_matters():
     backtest = Backtest(simulate(3000, months=1, world="flat"), policy())
-    early, late = (backtest.play(Merchant(days=days)) for days in ((2, 4), (3, 6)))
-    updated = early.entries["customer"][early.entries["what"] == What.CARD_UPDATE]
+    early, late = (backtest.run(Merchant(days=days)) for days in ((2, 4), (3, 6)))
+    updated = early.entries["customer"][early.entries["kind"] == EntryKind.CARD_UPDATE]
     same_card = np.isin(early.customer, updated, invert=True)
     assert (early.recovered == late.recovered)[same_card].all()
-    assert backtest.play(Merchant()).recovered.mean() > early.recovered.mean() + 0.1
+    assert backtest.run(Merchant()).recovered.mean() > early.recovered.mean() + 0.1
 
 
 def test_replaying_a_month_under_the_merchants_schedule_reproduces_the_log():
     year = simulate(2000, merchant=Merchant(explored=0.5))
-    replayed = Backtest(year.before(5), policy()).play(year.merchant).entries
+    replayed = Backtest(year.before(5), policy()).run(year.merchant).entries
     logged = year.entries[np.isin(year.entries["number"], replayed["number"])]
     assert len(logged) > 300
     assert sorted(replayed.tolist()) == sorted(logged.tolist())
@@ -107,7 +107,7 @@ def test_replaying_a_month_under_the_merchants_schedule_reproduces_the_log():
 def test_fixed_timing_through_the_gate_gets_the_same_outcomes_as_the_static_schedule():
     fixed = policy('[schedule]\ntiming = "fixed"\nfixed_days = [3, 6, 9]')
     backtest = Backtest(simulate(3000, months=2), fixed)
-    gated, static = backtest.play(Deployment()), backtest.play(Merchant(days=(3, 6, 9)))
+    gated, static = backtest.run(Deployment()), backtest.run(Merchant(days=(3, 6, 9)))
     # The two differ only after an outage, which the gate retries at a different time.
     assert (gated.net == static.net).mean() > 0.9
     assert gated.retries.sum() > len(gated.retries)

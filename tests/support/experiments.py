@@ -29,7 +29,7 @@ def failure(number, hours=0, code="51", **fields):
     return attempt(hours, code, **ids | {"customer_id": f"cus{number}"} | fields)
 
 
-def played(trial, probabilities, payments=600, **fields):
+def simulated_attempts(trial, probabilities, payments=600, **fields):
     """Failures spread over the experiment, each retried once with its arm's probability."""
     rng, attempts = np.random.default_rng(0), []
     for number in range(payments):

@@ -24,7 +24,7 @@ from tests.support.records import attempt, policy
 
 def test_the_model_beats_a_fixed_schedule_with_fewer_retries():
     backtest = Backtest(simulation(), policy())
-    model, fixed = backtest.play(Deployment(fitted().model)), backtest.play(Merchant())
+    model, fixed = backtest.run(Deployment(fitted().model)), backtest.run(Merchant())
     assert model.lift_over(fixed)[0] > 1
     assert model.retries.sum() < 0.8 * fixed.retries.sum()
 
@@ -98,7 +98,7 @@ def test_training_says_that_a_fixed_schedule_shows_little_about_other_waits():
     def notes(log_history):
         observed = observe(log_history)
         rows = observed.rows[observed.retries()]
-        questions = observed.questions(rows["follows"])
+        questions = observed.queries(rows["follows"])
         table = retry_features(observed.rows, questions, rows["at"], log_history.profiles, {})
         return " ".join(support_notes(table))
 

@@ -13,7 +13,7 @@ from recoup.features.cohorts import Mix, cohorts_of, first_failures, mix_of
 from recoup.features.observations import timed_retries
 from recoup.policy_gate.history import FactKind
 from recoup.policy_gate.policy import Policy
-from recoup.training.calibration import Bin, calibration
+from recoup.training.calibration import CalibrationBin, calibration
 from recoup.training.registry.runs import TrainingSummary
 
 _MAX_CALIBRATION_RETRIES = 20_000
@@ -43,7 +43,7 @@ class VersionDifference(NamedTuple):
     b: str
 
 
-def calibrations(pair: StrategyPair, data: EvaluationSet) -> dict[str, list[Bin]]:
+def calibrations(pair: StrategyPair, data: EvaluationSet) -> dict[str, list[CalibrationBin]]:
     """Compare each version's predictions with the outcomes of the logged retries."""
     facts, indices = data.history.facts, timed_retries(data.history)
     indices = indices[np.isin(facts["payment"][indices], facts["payment"][data.failures])]

@@ -47,8 +47,8 @@ class PaymentValues(NamedTuple):
         ]
         rows = [
             (
-                due / effective.minor_units_a_dollar,
-                effective.value_minor(due) / effective.minor_units_a_dollar,
+                due / effective.minor_units_per_usd,
+                effective.value_minor(due) / effective.minor_units_per_usd,
                 effective.schedule.retry_cost,
                 effective.window_days,
             )

@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from recoup.evaluation.experiments.results import Interval, Verdict
 from recoup.evaluation.experiments.sequential import ExperimentSize
-from recoup.training.calibration import Bin
+from recoup.training.calibration import CalibrationBin
 
 # A model-based estimate has a bias that its interval does not show, so the interval must clear zero
 # by this many points.
@@ -80,7 +80,7 @@ class Comparison(Struct, kw_only=True):
     last_failure_at: datetime | None = None
     difference: Figures | None = None
     cohorts: list[CohortComparison] = []
-    evaluator_calibration: list[Bin] = []
+    evaluator_calibration: list[CalibrationBin] = []
     experiment: ExperimentSize | None = None
     notes: list[str] = []
     report: str | None = None

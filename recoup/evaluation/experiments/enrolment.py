@@ -12,7 +12,7 @@ import pandas as pd
 from recoup.domain.times import FOREVER, to_datetime, to_micros
 from recoup.evaluation.experiments.sequential import WEEK
 from recoup.evaluation.outcomes.payments import Outcomes
-from recoup.evaluation.outcomes.served import Served
+from recoup.evaluation.outcomes.served import ServingRecords
 from recoup.numeric.arrays import Array
 from recoup.numeric.grouping import group_rows
 from recoup.policy_gate.history import NONE
@@ -28,17 +28,17 @@ class Enrolment:
 
     `failed` holds their rows of `Outcomes.failed`, with two more columns: `arm`, an index into the
     experiment's arms, and `on_record`, true if a decision or an attempt names that arm. `decisions`
-    holds their decisions, if the ledger was read. `drawn` is false if Recoup did not randomise the
-    arms itself.
+    holds their decisions, if the ledger was read. `randomised` is false if Recoup did not randomise
+    the arms itself.
     """
 
     experiment: Experiment
     failed: pd.DataFrame
     decisions: pd.DataFrame | None = None
-    drawn: bool = True
+    randomised: bool = True
 
 
-def enrol(experiment: Experiment, outcomes: Outcomes, served: Served | None) -> Enrolment:
+def enrol(experiment: Experiment, outcomes: Outcomes, served: ServingRecords | None) -> Enrolment:
     """Select the failed payments that the experiment covers, and find the arm of each."""
     failed = outcomes.failed[covered(experiment, outcomes, outcomes.failed.index.to_numpy())]
     indices, decisions = failed.index.to_numpy(), None
@@ -55,7 +55,7 @@ def enrol(experiment: Experiment, outcomes: Outcomes, served: Served | None) -> 
     # A recorded arm takes precedence over the hash, which changes when a customer's id is erased.
     arm = pd.Index([option.name for option in experiment.arms]).get_indexer(pd.Index(recorded))
     on_record = arm != NONE
-    arm[~on_record] = drawn_arms(experiment, outcomes, indices[~on_record])
+    arm[~on_record] = assigned_arms(experiment, outcomes, indices[~on_record])
     return Enrolment(experiment, failed.assign(arm=arm, on_record=on_record), decisions)
 
 
@@ -81,7 +81,7 @@ def enrol_as_logged(outcomes: Outcomes) -> Enrolment | None:
         routes_digest="",
         started=AuditStamp("unknown", to_datetime(start)),
     )
-    return Enrolment(experiment, failed[failed["at"].between(start, end)], drawn=False)
+    return Enrolment(experiment, failed[failed["at"].between(start, end)], randomised=False)
 
 
 def covered(experiment: Experiment, outcomes: Outcomes, indices: Array) -> Array:
@@ -103,7 +103,7 @@ def covered(experiment: Experiment, outcomes: Outcomes, indices: Array) -> Array
     return inside
 
 
-def drawn_arms(experiment: Experiment, outcomes: Outcomes, indices: Array) -> Array:
+def assigned_arms(experiment: Experiment, outcomes: Outcomes, indices: Array) -> Array:
     """Assign arms as decisions do: by the customer's id, or else the first payment method's."""
     attempts = outcomes.log.attempts
     which, numbers = pd.factorize(outcomes.history.facts["customer"][indices])

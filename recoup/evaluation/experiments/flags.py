@@ -12,7 +12,7 @@ from recoup.evaluation.experiments.lifecycle import routes_digest
 from recoup.evaluation.experiments.results import Flag
 from recoup.evaluation.experiments.sequential import WEEK
 from recoup.evaluation.outcomes.payments import Outcomes
-from recoup.evaluation.outcomes.served import Served
+from recoup.evaluation.outcomes.served import ServingRecords
 
 # The test is repeated in every report, so its threshold is strict.
 SAMPLE_RATIO_P = 0.001
@@ -27,13 +27,13 @@ def sample_ratio_p(enrolment: Enrolment) -> float | None:
     """
     shares = np.array([arm.share for arm in enrolment.experiment.served])
     arms = enrolment.failed.drop_duplicates("customer")["arm"].to_numpy()
-    if not enrolment.drawn or len(shares) < 2 or len(arms) * shares.min() < 5:
+    if not enrolment.randomised or len(shares) < 2 or len(arms) * shares.min() < 5:
         return None
     expected, observed = len(arms) * shares, np.bincount(arms, minlength=len(shares))[: len(shares)]
     return float(chdtrc(len(shares) - 1, np.sum((observed - expected) ** 2 / expected)))
 
 
-def flags_of(enrolment: Enrolment, outcomes: Outcomes, served: Served | None) -> list[Flag]:
+def flags_of(enrolment: Enrolment, outcomes: Outcomes, served: ServingRecords | None) -> list[Flag]:
     flags = [
         *_assignment_flags(enrolment),
         *_serving_flags(enrolment),
@@ -46,19 +46,19 @@ def flags_of(enrolment: Enrolment, outcomes: Outcomes, served: Served | None) ->
 
 
 def _assignment_flags(enrolment: Enrolment) -> Iterator[Flag]:
-    if not enrolment.drawn:
+    if not enrolment.randomised:
         detail = (
             "Recoup did not assign these arms, so it cannot tell whether they were random, and"
             " payments that name no arm are left out."
         )
-        yield Flag("not_drawn", detail, spoils=True)
+        yield Flag("not_drawn", detail, invalidates=True)
     p = sample_ratio_p(enrolment)
     if p is not None and p < SAMPLE_RATIO_P:
         detail = (
             f"The arms' sizes are not those planned (p = {p:.1g}): one arm's payments may be"
             " missing from the records."
         )
-        yield Flag("sample_ratio", detail, spoils=True)
+        yield Flag("sample_ratio", detail, invalidates=True)
 
 
 def _serving_flags(enrolment: Enrolment) -> Iterator[Flag]:
@@ -67,7 +67,7 @@ def _serving_flags(enrolment: Enrolment) -> Iterator[Flag]:
         return
     if failed["retries"].any() and not failed["on_record"].any():
         detail = "No record names this experiment's arms, so nothing shows that they were served."
-        yield Flag("not_served", detail, spoils=True)
+        yield Flag("not_served", detail, invalidates=True)
     elif decisions is not None:
         timed = decisions[decisions["timing_method"].notna()]
         for noncompliant, how in (
@@ -83,7 +83,7 @@ def _serving_flags(enrolment: Enrolment) -> Iterator[Flag]:
 
 
 def _change_flags(
-    enrolment: Enrolment, outcomes: Outcomes, served: Served | None
+    enrolment: Enrolment, outcomes: Outcomes, served: ServingRecords | None
 ) -> Iterator[Flag]:
     experiment, decisions = enrolment.experiment, enrolment.decisions
     if served and decisions is not None:
@@ -98,7 +98,7 @@ def _change_flags(
             )
     else:
         policy = outcomes.policy
-        used = [(policy.digest, policy, "in this report")] if enrolment.drawn else []
+        used = [(policy.digest, policy, "in this report")] if enrolment.randomised else []
     for digest, policy, when in used:
         if digest != experiment.policy_digest:
             detail = (

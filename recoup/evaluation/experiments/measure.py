@@ -24,7 +24,7 @@ from recoup.evaluation.experiments.results import (
 )
 from recoup.evaluation.experiments.sequential import ALPHA, Look, critical_value, weekly_looks
 from recoup.evaluation.outcomes.payments import Outcomes
-from recoup.evaluation.outcomes.served import Served
+from recoup.evaluation.outcomes.served import ServingRecords
 from recoup.features.cohorts import cohorts_of
 from recoup.scheduling.arms import Arm, Criteria, Experiment
 
@@ -34,7 +34,7 @@ _LARGE_COHORT = 0.05
 def measure(
     enrolment: Enrolment,
     outcomes: Outcomes,
-    served: Served | None = None,
+    served: ServingRecords | None = None,
     pairs: Sequence[tuple[int, int]] | None = None,
 ) -> Result:
     """Analyse the payments whose outcomes were final at the latest look.
@@ -43,7 +43,7 @@ def measure(
     contrasted with the first arm.
     """
     experiment, failed = enrolment.experiment, enrolment.failed
-    weeks, waits = experiment.weeks or 1, outcomes.waits(failed)
+    weeks, waits = experiment.weeks or 1, outcomes.time_until_final(failed)
     planned = weekly_looks(to_micros(experiment.started.at), weeks, failed["at"].to_numpy(), waits)
     # Stopping changes the strategy of the payments that are still open, so they can never count.
     until = (
@@ -186,7 +186,7 @@ def verdict_by_criteria(
         )
     if lift.net.high < min(criteria.min_lift, 0):
         return "worse", "The whole interval for net recovery lies below the control."
-    if invalidating := next((flag for flag in flags if flag.spoils), None):
+    if invalidating := next((flag for flag in flags if flag.invalidates), None):
         return "inconclusive", invalidating.detail
     if lift.net.low <= criteria.min_lift:
         return "inconclusive", (

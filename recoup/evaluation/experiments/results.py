@@ -69,7 +69,7 @@ class Flag(Struct, frozen=True):
         "sample_ratio", "not_served", "not_drawn", "policy_changed", "routing_changed", "no_rate"
     ]
     detail: str
-    spoils: bool = field(default=False, name="spoils")
+    invalidates: bool = field(default=False, name="spoils")
 
 
 class Shadow(Struct, frozen=True, kw_only=True):

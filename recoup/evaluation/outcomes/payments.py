@@ -25,14 +25,15 @@ _REVERSAL_EVENTS = ("payment_disputed", "payment_refunded")
 class Outcomes:
     """The payments of a log, as known at the time `now`.
 
-    `payments` has a `tally.PAYMENT` for each payment, and `tries` a `tally.ATTEMPT` for each fact.
+    `payments` has a `tally.PAYMENT` for each payment, and `attempt_tally` a `tally.ATTEMPT` for
+    each fact.
     """
 
     log: Log
     policy: Policy
     history: History
     payments: Array
-    tries: Array
+    attempt_tally: Array
     now: int
 
     @classmethod
@@ -46,16 +47,16 @@ class Outcomes:
         return cls(log, policy, history, payments, tries, last if now is None else now)
 
     @cached_property
-    def firsts(self) -> Array:
+    def first_attempts(self) -> Array:
         """The indices of the merchant's first attempts in the history, in time order."""
-        return np.flatnonzero(self.tries["number"] == 0)
+        return np.flatnonzero(self.attempt_tally["number"] == 0)
 
     @cached_property
     def breaches(self) -> Breaches:
         return breaches_at(self.history, self.policy, merchant_attempts(self.history))
 
     @cached_property
-    def dollars_a_unit(self) -> Array:
+    def usd_per_minor_unit(self) -> Array:
         """The US dollar value of each profile's minor unit, or NaN if the policy has no rate."""
         return np.array([self.policy.usd(1, p.currency) for p in self.history.profiles], float)
 
@@ -68,9 +69,11 @@ class Outcomes:
         and `span` are durations: the retry window, the time a debit takes to settle, and the time
         to the last scheduled retry. `way` is the AttemptKind that paid it, or NONE.
         """
-        indices = self.firsts[self.history.facts["kind"][self.firsts] == FactKind.FAILED]
+        indices = self.first_attempts[
+            self.history.facts["kind"][self.first_attempts] == FactKind.FAILED
+        ]
         first = self.history.facts[indices]
-        totals, rate = self.payments[first["payment"]], self.dollars_a_unit[first["profile"]]
+        totals, rate = self.payments[first["payment"]], self.usd_per_minor_unit[first["profile"]]
         billed, way = totals["billed"], totals["way"]
         taken = np.where(totals["paid_otherwise"], billed, totals["collected"])
         collected = np.minimum(taken, billed)
@@ -101,7 +104,7 @@ class Outcomes:
         }
         return pd.DataFrame(columns, index=indices)
 
-    def waits(self, failed: pd.DataFrame) -> Array:
+    def time_until_final(self, failed: pd.DataFrame) -> Array:
         """How long after each failure its outcome is final.
 
         That is the policy's window, or longer if these payments were in fact retried for longer,

@@ -38,7 +38,7 @@ _decode = msgspec.json.Decoder(_DecisionFields).decode
 
 
 @dataclass(frozen=True)
-class Served:
+class ServingRecords:
     """The service's own records.
 
     `decisions` has a row for each decision, oldest first. `policies` is keyed by digest. `charges`
@@ -56,7 +56,7 @@ class Served:
         return int(self.decisions["at"].min()) if len(self.decisions) else None
 
 
-def read_served(connection: sa.Connection) -> Served:
+def read_served(connection: sa.Connection) -> ServingRecords:
     table = schema.decisions
     query = sa.select(table.c.decided_at, table.c.body).where(~table.c.aside).order_by(table.c.id)
     times, decoded = [], []
@@ -71,7 +71,7 @@ def read_served(connection: sa.Connection) -> Served:
     decisions = pd.DataFrame(columns | {"at": pd.Series(times, dtype="int64")})
     stored = lookups.stored_policies(connection, set(decisions["policy_digest"]))
     policies = {item.digest: _policy_from(item) for item in stored}
-    return Served(decisions, _charges(connection), policies, lookups.incidents(connection))
+    return ServingRecords(decisions, _charges(connection), policies, lookups.incidents(connection))
 
 
 def policy_last_served(connection: sa.Connection) -> Policy | None:

@@ -37,7 +37,9 @@ class Audit:
     def summary(self, most: int | None = None) -> dict[str, Any]:
         """The output of `recoup audit --json`. `most` limits each list of attempts."""
         violations = _one_per_attempt(self._binding_breaches)
-        after_paid = self.breaches.of([rule.reason is Reason.PAID for rule in self.breaches.rules])
+        after_paid = self.breaches.for_rules(
+            [rule.reason is Reason.PAID for rule in self.breaches.rules]
+        )
         house_only = np.setdiff1d(self.breaches.found["row"], violations["row"])
         return {
             "attempts": len(self.log.attempts),
@@ -71,7 +73,7 @@ class Audit:
 
     @property
     def _binding_breaches(self) -> Array:
-        return self.breaches.of([rule.binding for rule in self.breaches.rules])
+        return self.breaches.for_rules([rule.binding for rule in self.breaches.rules])
 
     def _rule_ids(self, found: Array) -> list[str]:
         return [self.breaches.rules[rule].rule_id for rule in found["rule"].tolist()]

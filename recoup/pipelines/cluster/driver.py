@@ -56,7 +56,7 @@ class Cluster:
         samples = self._client.map(tasks.validate_and_sample, partitions, share=share)
         return tasks.concat_logs(self._client.gather(samples), policy)
 
-    def grow(
+    def train_booster(
         self,
         params: dict[str, Any],
         training: "TrainingSample",

@@ -7,10 +7,11 @@ import pandas as pd
 
 from recoup.domain.log import COLUMN_TYPES, Log
 from recoup.numeric.arrays import Array
+from recoup.numeric.components import connected_components
 from recoup.pipelines.dataset import dataset_of
 from recoup.pipelines.ingest import read_log
 from recoup.pipelines.validation import check_log
-from recoup.policy_gate.history import NONE, connected_components
+from recoup.policy_gate.history import NONE
 from recoup.policy_gate.merging import distinct_events
 from recoup.policy_gate.policy import Policy
 

@@ -23,12 +23,12 @@ from recoup.pipelines.ingest.tables import EXTENSIONS, RawTable, open_tables, ta
 from recoup.pipelines.ingest.text import extension_of
 from recoup.providers.mapping.fields import cell_text
 from recoup.providers.mapping.layout import (
-    OWN,
+    RECOUP_LAYOUT,
     TIME_FIELDS,
     Layout,
     built_in_layouts,
-    layout_of,
     normalise_name,
+    parse_layout,
 )
 
 # A log needs one field from each of these groups.
@@ -53,7 +53,7 @@ def match_layouts(
     """
     user_layouts = [_load_mapping_file(Path(options.mapping))] if options.mapping else []
     layouts = [*user_layouts, *built_in_layouts().values()]
-    known_keys = {key for layout in layouts for key in layout.keys | layout.telling_keys}
+    known_keys = {key for layout in layouts for key in layout.keys | layout.identifying_keys}
     matched: list[tuple[RawTable, Layout]] = []
     for tables, named_by_user in _tables_by_file(source, options, known_keys, notes):
         fitting = [next((one for one in layouts if one.fits(t.keys)), None) for t in tables]
@@ -120,7 +120,7 @@ def _tables_by_file(
 def _load_mapping_file(path: Path) -> Layout:
     try:
         document = tomllib.loads(path.read_text("utf-8-sig"))
-        layout = layout_of({"title": f"the mapping in {path}"} | document)
+        layout = parse_layout({"title": f"the mapping in {path}"} | document)
         return _require_mapped_columns(layout, list(document.get("columns", ())))
     except OSError as error:
         raise InvalidInputError(f"{path}: {error.strerror}") from None
@@ -175,11 +175,11 @@ def _unknown_layout_error(
     table = max(tables, key=lambda table: len(table.keys))
     if not table.keys:
         return InvalidInputError(f"{table.name} is empty; export it again")
-    has_mapping_file = layouts[0] is not built_in_layouts()[OWN]
+    has_mapping_file = layouts[0] is not built_in_layouts()[RECOUP_LAYOUT]
     nearest = layouts[0] if has_mapping_file else _nearest_layout(table, layouts)
     cause = "its columns match neither Recoup's own nor any provider's export"
     if nearest:
-        missing = ", ".join(f"`{name}`" for name in nearest.lacks(table.keys))
+        missing = ", ".join(f"`{name}`" for name in nearest.missing_columns(table.keys))
         cause = f"to be read as {nearest.title}, it lacks {missing}"
     columns = ", ".join(json.dumps(name, ensure_ascii=False) for name in table.header[:60] if name)
     proposal = "" if has_mapping_file else f"\n\n{_propose_mapping(table.header)}"
@@ -193,7 +193,9 @@ def _nearest_layout(table: RawTable, layouts: Sequence[Layout]) -> Layout | None
     """A layout of attempts that would fit if the table had one more column."""
     # A layout that is recognised by only a few columns would nearly fit unrelated tables.
     specific = (one for one in layouts if one.holds == "attempts" and len(one.known_by) > 3)
-    return next((layout for layout in specific if len(layout.lacks(table.keys)) == 1), None)
+    return next(
+        (layout for layout in specific if len(layout.missing_columns(table.keys)) == 1), None
+    )
 
 
 def _guess_columns(header: Sequence[str]) -> dict[str, str]:

@@ -42,7 +42,7 @@ from recoup.pipelines.ingest.times import NO_TIME, TimeSettings, parse_times
 from recoup.providers.mapping.amounts import infer_decimal_mark, minor_units
 from recoup.providers.mapping.fields import FIELD_PARSERS, one_of, parse_field, parse_flag
 from recoup.providers.mapping.layout import (
-    LINKS,
+    LINK_FIELDS,
     ROW_TIMES,
     TIME_FIELDS,
     Layout,
@@ -279,7 +279,7 @@ def _drop_non_attempts(parser: TableParser) -> list[tuple[RowKind, TableParser]]
 
 def _parse_rows(parser: TableParser, kind: RowKind, decimal_mark: str | None) -> AttemptColumns:
     columns = _parse_simple_fields(parser)
-    columns |= {field: parser.text(field) for field in LINKS}
+    columns |= {field: parser.text(field) for field in LINK_FIELDS}
     amounts = partial(_parse_amounts, parser, decimal_mark, columns["currency"])
     columns["amount_minor"] = columns["refunded_minor"] = empty_column(parser.size)
     if kind != "update":
@@ -413,7 +413,7 @@ def read_events(path: Path, options: ReadOptions) -> tuple[list[Event], list[str
     tables = [] if is_empty else open_tables(path, _EVENT_LAYOUT.keys, options.encoding)
     tables = [table for table in tables if table.keys]
     if tables and not any(_EVENT_LAYOUT.fits(table.keys) for table in tables):
-        missing = ", ".join(_EVENT_LAYOUT.lacks(tables[0].keys))
+        missing = ", ".join(_EVENT_LAYOUT.missing_columns(tables[0].keys))
         raise InvalidInputError(f"{path} lacks fields that every event needs: {missing}")
     events, notes = list[Event](), []
     for table in tables:

@@ -19,17 +19,17 @@ from recoup.domain.toml_tables import overlay
 from recoup.providers.registry import providers
 
 # The name of the layout for Recoup's own columns.
-OWN = "recoup"
+RECOUP_LAYOUT = "recoup"
 # An export may have these extra fields. They are used to infer an attempt's, and are not stored.
 CARD_DIGITS = ("card_last4", "card_expiry_month", "card_expiry_year")
 CARD_DETAILS = (*CARD_DIGITS, "card_brand")
-LINKS = ("subscription_id", "refund_of", "refunded_as")
+LINK_FIELDS = ("subscription_id", "refund_of", "refunded_as")
 ROW_TIMES = ("attempted_at", "resolved_at", "disputed_at", "refunded_at")
 TIME_FIELDS = (*ROW_TIMES, "occurred_at", "retry_at")
 
 # A layout cannot translate these fields or give them a default.
 _VERBATIM_FIELDS = (
-    *(*ATTEMPT_IDS, *LINKS, *ROW_TIMES, "time_of_day", "zone_of_times"),
+    *(*ATTEMPT_IDS, *LINK_FIELDS, *ROW_TIMES, "time_of_day", "zone_of_times"),
     *("amount", "amount_minor", "refunded", "refunded_minor"),
 )
 FIELDS = tuple(
@@ -136,7 +136,7 @@ class Layout(MappingTable):
         )
 
     @cached_property
-    def telling_keys(self) -> frozenset[str]:
+    def identifying_keys(self) -> frozenset[str]:
         """Every column by which this layout is recognised."""
         return frozenset(
             normalise_name(name) for names in self.known_by for name in _as_tuple(names)
@@ -161,7 +161,7 @@ class Layout(MappingTable):
             text if words is None else words.get(normalise_name(text), words.get("*", text)) or None
         )
 
-    def lacks(self, keys: Collection[str]) -> list[str]:
+    def missing_columns(self, keys: Collection[str]) -> list[str]:
         """Return the columns that a table with `keys` is missing for this layout."""
         needs = map(_as_tuple, self.known_by)
         return [
@@ -169,12 +169,12 @@ class Layout(MappingTable):
         ]
 
     def fits(self, keys: Collection[str]) -> bool:
-        return not self.lacks(keys) and not any(
+        return not self.missing_columns(keys) and not any(
             normalise_name(name) in keys for name in self.never_has
         )
 
 
-def layout_of(table: dict[str, Any]) -> Layout:
+def parse_layout(table: dict[str, Any]) -> Layout:
     """Build a layout from a TOML table, which may extend the built-in layout in `based_on`.
 
     Raises ValueError if the table is invalid.
@@ -198,7 +198,7 @@ def layout_of(table: dict[str, Any]) -> Layout:
 @cache
 def built_in_layouts() -> dict[str, Layout]:
     """Return Recoup's layouts and then each provider's, in the order in which they are tried."""
-    return {name: layout_of(table) for name, table in _built_in_tables().items()}
+    return {name: parse_layout(table) for name, table in _built_in_tables().items()}
 
 
 @cache
@@ -211,7 +211,9 @@ def _built_in_tables() -> dict[str, dict[str, Any]]:
         shared = document.pop("shared", {})
         assert tables.keys().isdisjoint(document), f"{path} reuses the name of another layout"
         tables |= {layout: overlay(shared, table) for layout, table in document.items()}
-    tables[OWN]["columns"] = {name: name for name in (*Attempt.__struct_fields__, "amount")}
+    tables[RECOUP_LAYOUT]["columns"] = {
+        name: name for name in (*Attempt.__struct_fields__, "amount")
+    }
     return tables
 
 

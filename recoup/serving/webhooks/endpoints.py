@@ -23,7 +23,7 @@ class Accepted(msgspec.Struct, rename="camel"):
     notification_response: str = "[accepted]"
 
 
-class Webhooks:
+class WebhookEndpoints:
     """One endpoint for each provider in `verifiers`. If its verifier is None, it answers 401."""
 
     def __init__(
@@ -35,7 +35,7 @@ class Webhooks:
         self._service = service
         self._verifiers = verifiers
         self._batcher = Batcher(self.store)
-        self.chore = processor.process_pending
+        self.process_pending = processor.process_pending
 
     def endpoints(self) -> list[Endpoint]:
         return [

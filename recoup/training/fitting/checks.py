@@ -8,7 +8,7 @@ from sklearn.metrics import brier_score_loss, roc_auc_score
 
 from recoup.model.pad import MARGIN
 from recoup.numeric.arrays import Array
-from recoup.training.calibration import Bin, calibration
+from recoup.training.calibration import CalibrationBin, calibration
 from recoup.training.fitting.boosting import log_losses
 from recoup.training.fitting.results import TrainingSample
 
@@ -21,7 +21,7 @@ class Checked(NamedTuple):
     """`misleads` means no better than giving every retry the same chance."""
 
     metrics: dict[str, float]
-    calibration: list[Bin]
+    calibration: list[CalibrationBin]
     miscalibrated: bool
     misleads: bool
 

@@ -121,5 +121,5 @@ def _scored(
     model: Model, known: Known, observed: Observations, retries: Array
 ) -> tuple[TrainingSample, Array]:
     rows = observed.rows[retries]
-    table, outlook = model.score(known, observed.questions(rows["follows"]), rows["at"][:, None])
+    table, outlook = model.score(known, observed.queries(rows["follows"]), rows["at"][:, None])
     return TrainingSample(table, rows["answer"] == APPROVED), outlook.probabilities[:, 0]

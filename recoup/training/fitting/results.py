@@ -8,7 +8,7 @@ import xgboost as xgb
 
 from recoup.model import Model
 from recoup.numeric.arrays import Array
-from recoup.training.calibration import Bin
+from recoup.training.calibration import CalibrationBin
 
 
 class TrainingSample(NamedTuple):
@@ -56,6 +56,6 @@ class Fitted:
     notes: list[str]
     params: dict[str, float] = field(default_factory=dict)
     metrics: dict[str, float] = field(default_factory=dict)
-    calibration: list[Bin] = field(default_factory=list)
+    calibration: list[CalibrationBin] = field(default_factory=list)
     importance: dict[str, float] = field(default_factory=dict)
     trials: list[TuningTrial] = field(default_factory=list)

@@ -15,7 +15,7 @@ from msgspec import Struct
 from recoup.domain.errors import InvalidInputError
 from recoup.model import Model
 from recoup.policy_gate.policy import Policy
-from recoup.training.calibration import Bin
+from recoup.training.calibration import CalibrationBin
 from recoup.training.registry.champions import actor_name
 from recoup.training.registry.registry import MODEL_FOLDER, MODEL_NAME, Registry
 from recoup.training.registry.store import RegistryUnavailableError
@@ -130,7 +130,7 @@ class TrainingSummary(Struct, kw_only=True):
     reserved_payments: int
     params: dict[str, float]
     metrics: dict[str, float | None]
-    calibration: list[Bin]
+    calibration: list[CalibrationBin]
     importance: dict[str, float]
     notes: list[str]
     policy: str
