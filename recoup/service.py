@@ -15,7 +15,7 @@ _WORKERS = int(os.environ.get("RECOUP_WORKERS", "1"))
 
 
 def _configure(bundled: Path | None = None) -> "ServiceConfig":
-    """The environment outranks what is `bundled`."""
+    """`bundled` is a Bento's folder of policy and model. Environment variables override it."""
     from recoup.serving.provider_setup import webhooks
     from recoup.serving.runtime import ServiceConfig
     from recoup.serving.setup import deployment_source, fixed_deployment, policy_in_force
@@ -33,13 +33,14 @@ def _configure(bundled: Path | None = None) -> "ServiceConfig":
 
 
 def bundled_service(bundled: Path) -> Any:
+    """The service inside a Bento that `recoup bundle` built."""
     if not (
         os.environ.get("RECOUP_DATABASE_URL")
         or Path(os.environ.get("RECOUP_HOME", "")).is_absolute()
     ):
         # By default the ledger would be inside the Bento, and be lost with it.
         raise SystemExit(
-            "Set RECOUP_DATABASE_URL, or RECOUP_HOME to the full path of a lasting folder."
+            "Set RECOUP_DATABASE_URL, or RECOUP_HOME to the full path of a persistent folder."
         )
     return build_service(partial(_configure, bundled), _WORKERS)
 

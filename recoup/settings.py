@@ -1,4 +1,4 @@
-"""Where Recoup keeps things, as the environment says."""
+"""The locations of Recoup's data, and its API keys, read from environment variables."""
 
 import os
 import secrets
@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-# These libraries report usage unless told not to, before they are imported.
+# These libraries send usage reports unless these variables are set before they are imported.
 NO_TELEMETRY = {
     "BENTOML_DO_NOT_TRACK": "true",
     "DO_NOT_TRACK": "true",
@@ -33,7 +33,7 @@ class Settings:
             database_url or os.environ.get("RECOUP_DATABASE_URL") or f"sqlite:///{folder}/ledger.db"
         )
         tracking = os.environ.get("MLFLOW_TRACKING_URI") or f"sqlite:///{folder}/mlflow.db"
-        return cls(folder, _anchored(ledger), _anchored(tracking))
+        return cls(folder, _with_absolute_path(ledger), _with_absolute_path(tracking))
 
     def environment(self) -> dict[str, str]:
         """The variables that give another process, in any folder, these settings."""
@@ -48,7 +48,7 @@ class Settings:
         return self.home
 
     def api_keys(self) -> list[str]:
-        """Several, parted by commas, let a key be rotated with no pause."""
+        """The accepted keys. A comma-separated list lets a key be rotated without downtime."""
         given = [key.strip() for key in os.environ.get("RECOUP_API_KEY", "").split(",")]
         return [key for key in given if key] or [self._stored_key()]
 
@@ -64,6 +64,7 @@ class Settings:
         return path.read_text().strip()
 
 
-def _anchored(url: str) -> str:
+def _with_absolute_path(url: str) -> str:
+    """Makes a SQLite URL's path absolute, because the service's workers run in another folder."""
     path = url.removeprefix("sqlite:///")
     return url if path in (url, "", ":memory:") else f"sqlite:///{Path(path).absolute()}"

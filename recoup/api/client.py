@@ -1,4 +1,4 @@
-"""Decisions from Python, by the same path as over HTTP."""
+"""The Python client, which decides by the same path as the HTTP service."""
 
 import time
 from collections.abc import Iterable, Mapping
@@ -24,7 +24,11 @@ _REFRESH_SECONDS = 2.0
 
 
 class Recoup:
-    """The ledger, policy and champion in one home. Settings default to the environment's."""
+    """Makes and stores decisions in this process, with no HTTP service.
+
+    Each argument defaults to a setting: `home` to RECOUP_HOME, and `database_url` to
+    RECOUP_DATABASE_URL. `policy` is a policy or its file, and defaults to the built-in policy.
+    """
 
     def __init__(
         self,
@@ -34,18 +38,21 @@ class Recoup:
     ) -> None:
         settings = Settings.load(home, database_url)
         self._service = open_service(settings, policy_in_force(policy))
-        self._champion = DeploymentUpdater(self._service, deployment_source(settings))
+        self._updater = DeploymentUpdater(self._service, deployment_source(settings))
         self._refresh_at = 0.0
 
     def decide(self, request: Request | Fields | None = None, **fields: Any) -> Decision:
-        """Takes a request, or its fields."""
+        """Decides one payment. Pass a Request, a dictionary, or its fields as keywords."""
         self._refresh()
         return self._service.decide(validated(fields if request is None else request, Request))
 
     def decide_many(
         self, requests: Iterable[Request | Fields], dry_run: bool = False
     ) -> list[Decision | InvalidInputError]:
-        """A bad request gets its error in its place. `dry_run` makes every request one."""
+        """Returns a decision for each request in order, or the error if the request is invalid.
+
+        With `dry_run`, every request is a dry run and nothing is stored.
+        """
         answers: list[Decision | InvalidInputError] = []
         waiting = iter(requests)
         while items := [request_or_error(one, dry_run) for one in islice(waiting, MAX_PAGE)]:
@@ -56,32 +63,36 @@ class Recoup:
     def record(
         self, attempts: Iterable[Attempt | Fields] = (), events: Iterable[Event | Fields] = ()
     ) -> Receipt:
-        """Store news, and decide again the payments that it affects."""
+        """Stores attempts and events, and decides again the payments that they affect."""
         self._refresh()
         return self._service.record(
             validated({"attempts": list(attempts), "events": list(events)}, FactBatch)
         )
 
     def confirm(self, decision_id: str) -> Confirmation:
-        """Call just before charging, and charge only if it is allowed."""
+        """Checks a due retry just before it is charged. Charge only if `allowed` is true."""
         self._refresh()
         return self._service.confirm(decision_id)
 
     def due(self) -> list[Decision]:
+        """The retries that are due now."""
         self._refresh()
         return self._service.list_queue("due")
 
     def to_contact(self) -> list[Decision]:
+        """The current decisions of the payments whose customer should be contacted."""
         return self._service.list_queue("contact")
 
     def overdue(self) -> list[Decision]:
-        """Payments whose unknown outcome a person should resolve."""
+        """The current decisions of the payments with an unknown outcome for a person to resolve."""
         return self._service.list_queue("overdue")
 
     def timeline(self, any_id: str) -> Timeline:
+        """A payment's history, found by its own id or that of an attempt, charge or decision."""
         return self._service.timeline(any_id)
 
     def close(self) -> None:
+        """Closes the connections to the ledger."""
         self._service.ledger.close()
 
     def __enter__(self) -> Self:
@@ -94,5 +105,5 @@ class Recoup:
 
     def _refresh(self) -> None:
         if time.monotonic() >= self._refresh_at:
-            self._champion.update()
+            self._updater.update()
             self._refresh_at = time.monotonic() + _REFRESH_SECONDS

@@ -12,7 +12,9 @@ import click
 from recoup.domain.errors import RecoupError
 
 
-class Commands(click.Group):
+class _CommandGroup(click.Group):
+    """Prints the errors that a user can fix as one line, with no traceback."""
+
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)
@@ -21,15 +23,16 @@ class Commands(click.Group):
         except BrokenPipeError:
             raise
         except OSError as error:
+            # RecoupError masks any card number in the message.
             raise click.ClickException(str(RecoupError(str(error)))) from None
 
 
-@click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.group(cls=_CommandGroup, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(package_name="recoup")
 def main() -> None:
     """Retry failed recurring payments: rules decide whether, a model decides when."""
-    # The libraries make a million lasting objects as they load, and the collector would look
-    # through them again and again, and once more on the way out.
+    # The libraries create a million long-lived objects as they load. Not rescanning them, during
+    # imports or at exit, saves about a fifth of a short command's time.
     gc.set_threshold(100_000, 20, 20)
     atexit.register(gc.freeze)
     # No matrix here is large, and OpenBLAS's idle threads would spin on the other cores.

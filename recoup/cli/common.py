@@ -11,10 +11,14 @@ policy_option = click.option(
     "policy_file",
     type=EXISTING_FILE,
     envvar="RECOUP_POLICY",
-    help="A policy file, laid over the defaults.",
+    help="A TOML policy file that overrides the built-in policy. Defaults to RECOUP_POLICY.",
 )
-dask_option = click.option("--dask", metavar="ADDRESS", help="A Dask scheduler to do the work on.")
-json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
+dask_option = click.option(
+    "--dask", metavar="ADDRESS", help="Run on the Dask cluster whose scheduler is at this address."
+)
+json_option = click.option(
+    "--json", "as_json", is_flag=True, help="Print the result as one JSON object."
+)
 
 
 def progress(message: str) -> None:

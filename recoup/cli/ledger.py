@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 
 def _service(policy_file: Path | None) -> "DecisionService":
-    """News can change decisions, so these commands time them as the service would."""
+    """Loads the champion too, because new facts can lead to new decisions."""
     from recoup.serving.setup import policy_in_force, service_with_models
 
     return service_with_models(Settings.load(), policy_in_force(policy_file))
@@ -29,7 +29,7 @@ def _service(policy_file: Path | None) -> "DecisionService":
 def import_log(
     logs: tuple[Path, ...], read_options: "ReadOptions", policy_file: Path | None, as_json: bool
 ) -> None:
-    """Add a log to the ledger. Importing it again changes nothing."""
+    """Add a log of attempts to the ledger. Importing it again changes nothing."""
     from recoup.serving.importing import import_history
 
     service = _service(policy_file)
@@ -49,16 +49,20 @@ def import_log(
 @policy_option
 @json_option
 def timeline(any_id: str, policy_file: Path | None, as_json: bool) -> None:
-    """Show a payment's story. An attempt's, charge's or decision's id finds it too."""
+    """Show a payment's attempts, events and decisions.
+
+    In place of PAYMENT_ID you can give an attempt id, a provider reference, a decision id or an
+    idempotency key.
+    """
     from recoup.policy_gate.policy_file import load_policy
     from recoup.reporting.timeline_text import timeline_lines
     from recoup.serving.setup import open_service
 
-    story = open_service(Settings.load(), load_policy(policy_file)).timeline(any_id)
+    history = open_service(Settings.load(), load_policy(policy_file)).timeline(any_id)
     if as_json:
-        print_json(story)
+        print_json(history)
     else:
-        click.echo("\n".join(timeline_lines(story)))
+        click.echo("\n".join(timeline_lines(history)))
 
 
 @click.command()
@@ -68,7 +72,11 @@ def timeline(any_id: str, policy_file: Path | None, as_json: bool) -> None:
 def waiting(
     queue: Literal["due", "contact", "overdue"], policy_file: Path | None, as_json: bool
 ) -> None:
-    """List due retries, customers to contact, or overdue unknown outcomes."""
+    """List the payments that are waiting for action.
+
+    `due` lists retries to charge now, `contact` lists payments whose customer should be contacted,
+    and `overdue` lists unknown outcomes that a person should resolve.
+    """
     from recoup.reporting.timeline_text import decision_line
 
     decisions = _service(policy_file).list_queue(queue)
@@ -83,9 +91,16 @@ def waiting(
 @click.command()
 @click.argument("any_id", metavar="ATTEMPT_ID")
 @click.argument("status", type=click.Choice(["failed", "succeeded"]))
-@click.option("--actor", required=True, help="Who checked with the provider.")
-@click.option("--reason", help="What they found.")
-@click.option("--response-code", help="The decline's code. Without one, no charge was made.")
+@click.option(
+    "--actor",
+    required=True,
+    help="The name of the person who checked the outcome with the provider.",
+)
+@click.option("--reason", help="A note on how the outcome was established, kept in the ledger.")
+@click.option(
+    "--response-code",
+    help="The decline's response code. `failed` without a code means that no charge was made.",
+)
 @policy_option
 @json_option
 def resolve(
@@ -97,7 +112,7 @@ def resolve(
     policy_file: Path | None,
     as_json: bool,
 ) -> None:
-    """Settle an attempt whose outcome is unknown."""
+    """Record whether an attempt with an unknown outcome failed or succeeded."""
     from recoup.reporting.timeline_text import decision_line
     from recoup.serving import admin
 
@@ -113,7 +128,7 @@ def resolve(
 @policy_option
 @json_option
 def erase(customer_id: str, policy_file: Path | None, as_json: bool) -> None:
-    """Erase a customer's identifiers for good, and close their payments."""
+    """Erase a customer's identifiers permanently, and close their payments."""
     from recoup.serving import admin
 
     payments = admin.erase(_service(policy_file), customer_id)

@@ -11,18 +11,34 @@ from recoup.settings import Settings
 
 
 @click.command()
-@click.option("--host", default="127.0.0.1", show_default=True)
-@click.option("--port", type=click.IntRange(1, 65535), default=3000, show_default=True)
-@click.option("--workers", type=click.IntRange(1, 256), default=1, show_default=True)
+@click.option("--host", default="127.0.0.1", show_default=True, help="The address to listen on.")
+@click.option(
+    "--port",
+    type=click.IntRange(1, 65535),
+    default=3000,
+    show_default=True,
+    help="The TCP port to listen on.",
+)
+@click.option(
+    "--workers",
+    type=click.IntRange(1, 256),
+    default=1,
+    show_default=True,
+    help="The number of processes that answer requests.",
+)
 @policy_option
 def serve(host: str, port: int, workers: int, policy_file: Path | None) -> None:
-    """Serve decisions over HTTP. With no champion, rules time them."""
+    """Serve retry decisions over HTTP.
+
+    Until a model is promoted, rules choose the retry times.
+    """
     from recoup.ledger.database import Ledger
     from recoup.serving import launch
     from recoup.serving.provider_setup import check_webhook_settings
     from recoup.serving.setup import policy_in_force
 
     settings, policy = Settings.load(), policy_in_force(policy_file)
+    # These checks run here so that a bad setting gives one clear error, not a crashing worker.
     address = launch.free_address(host, port)
     check_webhook_settings()
     settings.api_keys()
@@ -48,7 +64,10 @@ def serve(host: str, port: int, workers: int, policy_file: Path | None) -> None:
 @policy_option
 @json_option
 def bundle(out: Path, policy_file: Path | None, as_json: bool) -> None:
-    """Build a Bento of the service, with the policy and the champion."""
+    """Package the service as a BentoML archive.
+
+    The archive, OUT, includes the policy and the champion model, but no API key or ledger.
+    """
     from recoup.serving.bundle import build_bundle
     from recoup.serving.setup import policy_in_force
 

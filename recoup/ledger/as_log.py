@@ -1,4 +1,4 @@
-"""The ledger as a log, read a column at a time."""
+"""Reads the whole ledger into a Log, with Arrow parsing the stored JSON into columns."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -18,7 +18,7 @@ from recoup.ledger.rows import read_fact
 from recoup.policy_gate.merging import IDENTITIES, OUTCOME_EVENTS, distinct_events, merge_reports
 from recoup.policy_gate.policy import Policy
 
-_AT_ONCE = 50_000
+_CHUNK_ROWS = 50_000
 _ARROW_TYPES = {
     "datetime64[us, UTC]": pa.timestamp("us", "UTC"),
     "int64": pa.int64(),
@@ -38,16 +38,18 @@ _DEFAULTS = {
 def ledger_as_log(connection: sa.Connection, policy: Policy) -> Log:
     """Only attempts with several reports, or that an event changes, become Python records."""
     events = _events(connection)
-    parts = [_parsed(lines.encode()) for lines in _attempt_lines(connection)]
+    parts = [_parse_lines(lines.encode()) for lines in _attempt_lines(connection)]
     if not parts:
         return Log(frame_of([]), events)
     reports = pa.concat_tables(parts)
-    changes = [event for event in events if event.type in OUTCOME_EVENTS]
-    unsettled = _unsettled(reports, changes)
-    if unsettled.any():
-        joined = merge_reports(attempts_of(_frame(reports.filter(unsettled))), changes, policy)
-        settled = _parsed(msgspec.json.Encoder().encode_lines(joined))
-        reports = pa.concat_tables([reports.filter(~unsettled), settled])
+    outcome_events = [event for event in events if event.type in OUTCOME_EVENTS]
+    to_merge = _needs_merging(reports, outcome_events)
+    if to_merge.any():
+        merged = merge_reports(
+            attempts_of(_frame(reports.filter(to_merge))), outcome_events, policy
+        )
+        merged_rows = _parse_lines(msgspec.json.Encoder().encode_lines(merged))
+        reports = pa.concat_tables([reports.filter(~to_merge), merged_rows])
     return Log(_frame(reports), events)
 
 
@@ -61,24 +63,27 @@ def _attempt_lines(connection: sa.Connection) -> Iterator[str]:
     """The database joins the lines: a Python object for each row would double the time."""
     facts = schema.facts
     lines = sa.select(sa.func.aggregate_strings(facts.c.body, "\n")).where(~facts.c.is_event)
-    for start in range(0, connection.scalar(sa.func.max(facts.c.id)) or 0, _AT_ONCE):
-        if text := connection.scalar(lines.where(facts.c.id.between(start + 1, start + _AT_ONCE))):
+    for start in range(0, connection.scalar(sa.func.max(facts.c.id)) or 0, _CHUNK_ROWS):
+        if text := connection.scalar(
+            lines.where(facts.c.id.between(start + 1, start + _CHUNK_ROWS))
+        ):
             yield text
 
 
-def _parsed(lines: bytes) -> Any:
+def _parse_lines(lines: bytes) -> Any:
     options = pyarrow.json.ParseOptions(_SCHEMA, unexpected_field_behavior="ignore")
     return pyarrow.json.read_json(pa.BufferReader(lines), parse_options=options)
 
 
-def _unsettled(reports: Any, changes: Sequence[Event]) -> Any:
-    named = pa.array([event.attempt_id for event in changes], pa.string())
-    unsettled = np.zeros(len(reports), bool)
+def _needs_merging(reports: Any, outcome_events: Sequence[Event]) -> Any:
+    """A mask of the reports that share an id with another report, or that an event changes."""
+    named = pa.array([event.attempt_id for event in outcome_events], pa.string())
+    to_merge = np.zeros(len(reports), bool)
     for ids in (reports[name] for name in IDENTITIES):
         uses = pc.value_counts(ids.drop_null())
         repeated = uses.field("values").filter(pc.greater(uses.field("counts"), 1))
-        unsettled |= pc.is_in(ids, pa.concat_arrays([repeated, named])).to_numpy()
-    return unsettled
+        to_merge |= pc.is_in(ids, pa.concat_arrays([repeated, named])).to_numpy()
+    return to_merge
 
 
 def _frame(reports: Any) -> pd.DataFrame:

@@ -14,24 +14,24 @@ from recoup.ledger.sqlite_file import SqliteFile
 WAIT_SECONDS = 10
 MIGRATIONS = Path(__file__).parent / "migrations"
 
-# PostgreSQL's lock table is small, so keys share this many locks. The two numbers after them are
-# locks of their own.
+# PostgreSQL's lock table is small, so keys are hashed onto this many advisory locks.
 _STRIPES = 512
-_FEED, _SCHEMA = _STRIPES, _STRIPES + 1
+_CHANGE_FEED_LOCK = _STRIPES
+_MIGRATION_LOCK = _STRIPES + 1
 _LOCK_SPACE = zlib.crc32(b"recoup") >> 1
 _TAKE_LOCKS = f"SELECT count(pg_advisory_xact_lock({_LOCK_SPACE}, n)) FROM unnest(%s::int[]) AS n"
 
 
 class Ledger:
-    """Connects, and brings the schema up to date, on first use."""
+    """The ledger's database. It connects, and migrates the schema, on first use."""
 
     def __init__(self, url: str) -> None:
-        parts = _parsed(url)
+        parts = _parse_url(url)
         is_file = parts.get_backend_name() == "sqlite"
         self.file = SqliteFile(parts, WAIT_SECONDS) if is_file else None
         self._engine = self.file.engine if self.file else _postgresql_engine(parts)
         self._migrated = False
-        self._outages = (
+        self._outage_errors = (
             sa.exc.DBAPIError,
             sa.exc.TimeoutError,
             self._engine.dialect.loaded_dbapi.Error,
@@ -40,8 +40,8 @@ class Ledger:
     @contextmanager
     def writing(self) -> Iterator[sa.Connection]:
         """One transaction, durable when the block ends. On SQLite it is the only writer."""
-        turn = self.file.turn() if self.file else nullcontext()
-        with self._connection() as connection, turn, _transaction(connection, "IMMEDIATE"):
+        writer = self.file.writer_lock() if self.file else nullcontext()
+        with self._connection() as connection, writer, _transaction(connection, "IMMEDIATE"):
             yield connection
 
     @contextmanager
@@ -59,8 +59,6 @@ class Ledger:
             )
 
     def close(self) -> None:
-        if self.file:
-            self.file.close()
         self._engine.dispose()
 
     @contextmanager
@@ -71,7 +69,7 @@ class Ledger:
                     _migrate(connection)
                     self._migrated = True
                 yield connection
-        except self._outages as error:
+        except self._outage_errors as error:
             cause = str(getattr(error, "orig", error)).partition("\n")[0]
             raise LedgerUnavailableError(f"the ledger is unavailable: {cause}") from error
 
@@ -81,11 +79,12 @@ def is_sqlite(connection: sa.Connection) -> bool:
 
 
 def stripes(keys: Iterable[str]) -> set[int]:
+    """The numbers of the advisory locks that cover these keys."""
     return {zlib.crc32(key.encode()) % _STRIPES for key in keys}
 
 
 def lock(connection: sa.Connection, numbers: Iterable[int]) -> None:
-    """Held until the transaction ends. One call, in rising order, cannot deadlock with another."""
+    """Takes PostgreSQL advisory locks until the transaction ends, in order, to avoid deadlock."""
     if not is_sqlite(connection):
         connection.exec_driver_sql(_TAKE_LOCKS, (sorted(numbers),))
 
@@ -94,9 +93,9 @@ def lock_everything(connection: sa.Connection) -> None:
     lock(connection, range(_STRIPES))
 
 
-def lock_feed(connection: sa.Connection) -> None:
-    """Decisions then commit in the order of their ids, so a reader's cursor never skips one."""
-    lock(connection, [_FEED])
+def lock_change_feed(connection: sa.Connection) -> None:
+    """Makes decisions commit in the order of their row ids, so a cursor never skips one."""
+    lock(connection, [_CHANGE_FEED_LOCK])
 
 
 @contextmanager
@@ -107,7 +106,7 @@ def _transaction(connection: sa.Connection, mode: str) -> Iterator[None]:
         yield
 
 
-def _parsed(text: str) -> sa.URL:
+def _parse_url(text: str) -> sa.URL:
     try:
         url = sa.make_url(text)
     except (sa.exc.ArgumentError, ValueError):
@@ -124,7 +123,7 @@ def _postgresql_engine(url: sa.URL) -> sa.Engine:
     engine = sa.create_engine(
         url,
         connect_args={name: value for name, value in arguments.items() if name not in url.query},
-        # What is read after a lock is won must include what its last holder wrote.
+        # A read after taking a lock must see what the lock's previous holder committed.
         isolation_level="READ COMMITTED",
         pool_pre_ping=True,
         pool_timeout=WAIT_SECONDS,
@@ -136,7 +135,7 @@ def _postgresql_engine(url: sa.URL) -> sa.Engine:
 
 def _prepare_postgresql(connection: Any, _: object) -> None:
     connection.execute(f"SET lock_timeout = '{WAIT_SECONDS}s'")
-    # Every look-up has an index; a plan made while the tables were small must not outlive that.
+    # Every look-up has an index. A table scan planned while a table was small would be cached.
     connection.execute("SET enable_seqscan = off")
     connection.execute("SET jit = off")
     connection.commit()
@@ -150,13 +149,13 @@ def _migrate(connection: sa.Connection) -> None:
         return
     if current is not None and current not in known:
         raise LedgerUnavailableError("the ledger was written by a newer Recoup; upgrade this one")
-    # Alembic is slow to import, and is needed once a release.
+    # Alembic is slow to import, and is needed only after an upgrade.
     from alembic import command, config
 
     settings = config.Config(attributes={"connection": connection})
     settings.set_main_option("script_location", str(MIGRATIONS).replace("%", "%%"))
     with _transaction(connection, "IMMEDIATE"):
-        lock(connection, [_SCHEMA])
+        lock(connection, [_MIGRATION_LOCK])
         command.upgrade(settings, "head")
 
 

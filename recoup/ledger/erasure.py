@@ -1,4 +1,4 @@
-"""Replaces a customer's identifiers with random ones. The only time a stored record changes."""
+"""Replaces a customer's identifiers with random ones. Nothing else changes a stored fact."""
 
 import json
 import secrets
@@ -16,11 +16,11 @@ from recoup.ledger.database import Ledger, lock_everything
 from recoup.ledger.rows import body_of
 from recoup.ledger.schema import charges, webhooks
 
-_ERASED = "erased_x"
+_ERASED_PREFIX = "erased_x"
 
 _facts = schema.facts
 _METHOD_COLUMNS = (_facts.c.token, _facts.c.new_token, _facts.c.fingerprint)
-_IDENTIFYING = (
+_IDENTIFYING_FIELDS = (
     "customer_id",
     "payment_method_id",
     "new_payment_method_id",
@@ -33,7 +33,8 @@ _IDENTIFYING = (
 
 def is_erased(attempt: Attempt) -> bool:
     return any(
-        name.startswith(_ERASED) for name in (attempt.customer_id or "", attempt.payment_method_id)
+        name.startswith(_ERASED_PREFIX)
+        for name in (attempt.customer_id or "", attempt.payment_method_id)
     )
 
 
@@ -43,22 +44,24 @@ def payments_of(connection: sa.Connection, customer_id: str) -> list[str]:
 
 
 def erase_customer(connection: sa.Connection, customer_id: str) -> dict[str, str]:
-    """Returns each identifier that was replaced, with what stands in for it."""
+    """Returns each identifier that was replaced, with its replacement."""
     lock_everything(connection)
     payments = payments_of(connection, customer_id)
     methods = _own_methods(connection, payments)
-    stand_ins = {name: _ERASED + secrets.token_hex(12) for name in (customer_id, *methods)}
+    replacements = {
+        name: _ERASED_PREFIX + secrets.token_hex(12) for name in (customer_id, *methods)
+    }
     of_methods = sa.or_(*(column.in_(methods) for column in _METHOD_COLUMNS))
-    _rewrite(connection, _facts, _facts.c.payment_id.in_(payments) | of_methods, stand_ins)
+    _rewrite(connection, _facts, _facts.c.payment_id.in_(payments) | of_methods, replacements)
     for table in (schema.decisions, schema.payments):
-        _rewrite(connection, table, table.c.payment_id.in_(payments), stand_ins)
-    erase_identifiers(connection, stand_ins)
-    return stand_ins
+        _rewrite(connection, table, table.c.payment_id.in_(payments), replacements)
+    _erase_from_charges_and_webhooks(connection, replacements)
+    return replacements
 
 
 def drop_old_copies(ledger: Ledger) -> None:
-    """SQLite's log still has the rows as they were. PostgreSQL's vacuum sees to its own."""
-    if ledger.file and not ledger.file.empty_log():
+    """Empties SQLite's write-ahead log of the old rows. On PostgreSQL, vacuum removes them."""
+    if ledger.file and not ledger.file.truncate_wal():
         raise LedgerUnavailableError(
             "the identifiers are erased, but old copies stay in SQLite's log while another process "
             "reads the ledger; they go when every process that uses it has stopped"
@@ -66,7 +69,7 @@ def drop_old_copies(ledger: Ledger) -> None:
 
 
 def _own_methods(connection: sa.Connection, payments: Collection[str]) -> set[str]:
-    """Tokens and fingerprints, less those that another customer's limits depend on."""
+    """The payments' tokens and fingerprints, except those that another customer also uses."""
     theirs = _facts.c.payment_id.in_(payments)
     chosen = sa.select(schema.decisions.c.body).where(schema.decisions.c.payment_id.in_(payments))
     names = {json.loads(body)["payment_method_id"] for body in connection.scalars(chosen)}
@@ -88,28 +91,30 @@ def _own_methods(connection: sa.Connection, payments: Collection[str]) -> set[st
 def _rewrite(
     connection: sa.Connection,
     table: sa.Table,
-    which: sa.ColumnElement[bool],
-    stand_ins: dict[str, str],
+    condition: sa.ColumnElement[bool],
+    replacements: dict[str, str],
 ) -> None:
     (key,) = table.primary_key
-    for row in connection.execute(sa.select(table).where(which)).mappings().all():
-        values = _replaced(dict(row), stand_ins)
-        values["body"] = body_of(_replaced(json.loads(row["body"]), stand_ins))
+    for row in connection.execute(sa.select(table).where(condition)).mappings().all():
+        values = _replaced(dict(row), replacements)
+        values["body"] = body_of(_replaced(json.loads(row["body"]), replacements))
         connection.execute(table.update().where(key == row[key.name]).values(values))
 
 
-def _replaced(record: dict[str, Any], stand_ins: dict[str, str]) -> dict[str, Any]:
+def _replaced(record: dict[str, Any], replacements: dict[str, str]) -> dict[str, Any]:
     for name, value in record.items():
         if isinstance(value, dict):
-            _replaced(value, stand_ins)
-        elif name in _IDENTIFYING:
-            record[name] = stand_ins.get(value, value)
+            _replaced(value, replacements)
+        elif name in _IDENTIFYING_FIELDS:
+            record[name] = replacements.get(value, value)
     return record
 
 
-def erase_identifiers(connection: sa.Connection, stand_ins: Mapping[str, str]) -> None:
-    """`stand_ins` gives each identifier's replacement. Their unprocessed webhooks are dropped."""
-    facts, names = schema.facts, [*stand_ins, *stand_ins.values()]
+def _erase_from_charges_and_webhooks(
+    connection: sa.Connection, replacements: Mapping[str, str]
+) -> None:
+    """Replaces the identifiers in stored charges, and drops unprocessed webhooks that name one."""
+    facts, names = schema.facts, [*replacements, *replacements.values()]
     theirs = sa.select(facts.c.payment_id).where(
         facts.c.customer_id.in_(names) | facts.c.token.in_(names)
     )
@@ -118,12 +123,12 @@ def erase_identifiers(connection: sa.Connection, stand_ins: Mapping[str, str]) -
         customer, token = charge.customer_id, charge.payment_method_id
         erased = replace(
             charge,
-            customer_id=customer and stand_ins.get(customer, customer),
-            payment_method_id=stand_ins.get(token, token),
+            customer_id=customer and replacements.get(customer, customer),
+            payment_method_id=replacements.get(token, token),
         )
         itself = charges.c.idempotency_key == charge.idempotency_key
         connection.execute(charges.update().where(itself).values(body=body_of(erased)))
-    for name in stand_ins:
+    for name in replacements:
         naming = webhooks.c.body.contains(body_of(name), autoescape=True)
         connection.execute(
             webhooks.update()

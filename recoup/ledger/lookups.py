@@ -1,4 +1,4 @@
-"""Stored decisions, policies and incidents, and the lists that billing polls."""
+"""Stored decisions, policies and incidents, and the queues that a billing system polls."""
 
 import json
 from collections.abc import Collection
@@ -28,13 +28,15 @@ _QUEUES = {
 
 
 class Page(msgspec.Struct):
-    """Pass `cursor` as `after` to go on from here."""
+    """One page of decisions. Pass `cursor` as `after` to get the next page."""
 
     decisions: list[Decision]
     cursor: str | None
 
 
 class Incident(msgspec.Struct):
+    """A problem with a payment that a person should look into, such as a duplicate charge."""
+
     payment_id: str
     kind: str
     noticed_at: datetime
@@ -42,7 +44,7 @@ class Incident(msgspec.Struct):
 
 
 class StoredPolicy(msgspec.Struct):
-    """`text` is the user's file, and `document` every term that was in force with it."""
+    """A policy as it was applied. `text` is the file, and `document` adds the built-in defaults."""
 
     digest: str
     version: str
@@ -56,8 +58,8 @@ def decisions_by_id(connection: sa.Connection, ids: Collection[str]) -> dict[str
 
 
 def changes(connection: sa.Connection, after: str | None, limit: int) -> Page:
-    """Each decision that became a payment's current one, in the order they did."""
-    start = _position(after or "0")
+    """Each decision that became a payment's current one, oldest first."""
+    start = _cursor_number(after or "0")
     query = sa.select(_decisions.c.id, _decisions.c.body).where(
         _decisions.c.id > start, ~_decisions.c.aside
     )
@@ -74,13 +76,16 @@ def queue(connection: sa.Connection, name: Queue, now: int, after: str | None, l
         query = query.where(_payments.c.lapses_at > now)
     if after:
         at, _, last = after.partition(".")
-        query = query.where(sa.tuple_(since, payment) > (_position(at), _payment_in(last)))
+        query = query.where(
+            sa.tuple_(since, payment) > (_cursor_number(at), _cursor_payment_id(last))
+        )
     rows = connection.execute(query.order_by(since, payment).limit(limit)).all()
     cursor = f"{rows[-1][0]}.{rows[-1][1].encode().hex()}" if len(rows) == limit else None
     return Page([read_decision(row[2]) for row in rows], cursor)
 
 
 def lapsed(connection: sa.Connection, now: int, limit: int) -> list[str]:
+    """The ids of payments whose retry was not confirmed in time."""
     query = sa.select(_payments.c.payment_id).where(
         _payments.c.retry_at <= now, _payments.c.lapses_at <= now
     )
@@ -88,16 +93,17 @@ def lapsed(connection: sa.Connection, now: int, limit: int) -> list[str]:
 
 
 def next_retries(connection: sa.Connection, now: int, limit: int) -> list[str]:
+    """The ids of payments with a live retry, soonest first."""
     query = sa.select(_payments.c.payment_id).where(
         _payments.c.retry_at.is_not(None), _payments.c.lapses_at > now
     )
     return list(connection.scalars(query.order_by(_payments.c.retry_at).limit(limit)))
 
 
-def keep_policy(connection: sa.Connection, policy: Policy, now: int) -> None:
+def store_policy(connection: sa.Connection, policy: Policy, now: int) -> None:
     names = {"digest": policy.digest, "version": policy.version, "first_used_at": now}
-    terms = {"text": policy.text, "document": body_of(policy.document)}
-    insert_new(connection, schema.policies, [names | terms])
+    content = {"text": policy.text, "document": body_of(policy.document)}
+    insert_new(connection, schema.policies, [names | content])
 
 
 def stored_policies(connection: sa.Connection, digests: Collection[str]) -> list[StoredPolicy]:
@@ -109,7 +115,7 @@ def stored_policies(connection: sa.Connection, digests: Collection[str]) -> list
 def record_incident(
     connection: sa.Connection, payment_id: str, kind: str, now: int, detail: str
 ) -> None:
-    """Once for each payment and kind, however often it is noticed."""
+    """Records at most one incident of each kind for a payment."""
     row = {"payment_id": payment_id, "kind": kind, "noticed_at": now, "detail": detail}
     insert_new(connection, schema.incidents, [row])
 
@@ -122,13 +128,13 @@ def incidents(connection: sa.Connection, payment_id: str | None = None) -> list[
     return [Incident(r.payment_id, r.kind, to_datetime(r.noticed_at), r.detail) for r in rows]
 
 
-def _position(text: str) -> int:
+def _cursor_number(text: str) -> int:
     if not (text.isascii() and text.isdigit() and len(text) <= 18):
         raise InvalidInputError("`after` is not a cursor from an earlier page")
     return int(text)
 
 
-def _payment_in(text: str) -> str:
+def _cursor_payment_id(text: str) -> str:
     try:
         return bytes.fromhex(text).decode().replace("\0", "")
     except ValueError:

@@ -1,16 +1,18 @@
-"""Records as the ledger keeps them."""
+"""Converts records to and from the ledger's rows."""
 
 import re
-from typing import Any
+from typing import NamedTuple
 
 import msgspec
 
 from recoup.domain.decisions import CurrentDecision, Decision
 from recoup.domain.records import Attempt, Event, Fact
 from recoup.domain.times import to_micros
+from recoup.ledger import schema
+from recoup.ledger.statements import inserted_columns
 
 
-# What was accepted once must always open, whatever later releases check on the way in.
+# These skip validation: a stored record must stay readable when a later release is stricter.
 class _StoredAttempt(Attempt, kw_only=True):
     def __post_init__(self) -> None: ...
 
@@ -27,6 +29,7 @@ read_current = msgspec.json.Decoder(CurrentDecision).decode
 
 
 def body_of(record: object) -> str:
+    """The JSON text for a row's `body` column."""
     return _encode(record).decode()
 
 
@@ -42,22 +45,101 @@ def _upgraded(event: Event) -> Event:
     return event
 
 
-def fact_row(fact: Fact, body: str, now: int) -> tuple[Any, ...]:
+class FactsTableRow(NamedTuple):
+    """The columns of `facts`, in the table's order."""
+
+    is_event: bool
+    payment_id: str | None
+    token: str | None
+    new_token: str | None
+    fingerprint: str | None
+    attempt_id: str | None
+    provider_reference: str | None
+    decision_id: str | None
+    customer_id: str | None
+    processor: str | None
+    at: int
+    recorded_at: int
+    body: str
+
+
+class DecisionsTableRow(NamedTuple):
+    """The columns of `decisions`, in the table's order."""
+
+    decision_id: str
+    payment_id: str
+    aside: bool
+    decided_at: int
+    body: str
+
+
+class PaymentsTableRow(NamedTuple):
+    """The columns of `payments`, in the table's order."""
+
+    payment_id: str
+    decision_id: str
+    other_token: str | None
+    retry_at: int | None
+    lapses_at: int | None
+    overdue_at: int | None
+    contact_since: int | None
+    body: str
+
+
+assert FactsTableRow._fields == inserted_columns(schema.facts)
+assert DecisionsTableRow._fields == inserted_columns(schema.decisions)
+assert PaymentsTableRow._fields == inserted_columns(schema.payments)
+
+
+def fact_row(fact: Fact, body: str, now: int) -> FactsTableRow:
     if isinstance(fact, Attempt):
-        method = (fact.payment_method_id, None, fact.fingerprint)
-        ids = (fact.attempt_id, fact.provider_reference, fact.decision_id, fact.customer_id, None)
-        return (False, fact.payment_id, *method, *ids, to_micros(fact.attempted_at), now, body)
-    tokens = (fact.payment_method_id, fact.new_payment_method_id, None)
-    processor = fact.processor if fact.type.startswith("processor_") else None
-    others = (None, None, None, None, processor)
-    return (True, fact.payment_id, *tokens, *others, to_micros(fact.occurred_at), now, body)
+        return FactsTableRow(
+            is_event=False,
+            payment_id=fact.payment_id,
+            token=fact.payment_method_id,
+            new_token=None,
+            fingerprint=fact.fingerprint,
+            attempt_id=fact.attempt_id,
+            provider_reference=fact.provider_reference,
+            decision_id=fact.decision_id,
+            customer_id=fact.customer_id,
+            processor=None,
+            at=to_micros(fact.attempted_at),
+            recorded_at=now,
+            body=body,
+        )
+    return FactsTableRow(
+        is_event=True,
+        payment_id=fact.payment_id,
+        token=fact.payment_method_id,
+        new_token=fact.new_payment_method_id,
+        fingerprint=None,
+        attempt_id=None,
+        provider_reference=None,
+        decision_id=None,
+        customer_id=None,
+        processor=fact.processor if fact.type.startswith("processor_") else None,
+        at=to_micros(fact.occurred_at),
+        recorded_at=now,
+        body=body,
+    )
 
 
-def decision_row(decision: Decision, aside: bool) -> tuple[Any, ...]:
+def decision_row(decision: Decision, aside: bool) -> DecisionsTableRow:
     at = to_micros(decision.decided_at)
-    return (decision.decision_id, decision.payment_id, aside, at, body_of(decision))
+    return DecisionsTableRow(
+        decision.decision_id, decision.payment_id, aside, at, body_of(decision)
+    )
 
 
-def current_row(s: CurrentDecision) -> tuple[Any, ...]:
-    times = (s.retry_at, s.lapses_at, s.overdue_at, s.contact_since)
-    return (s.payment_id, s.decision_id, s.other_token, *times, body_of(s))
+def payment_row(current: CurrentDecision) -> PaymentsTableRow:
+    return PaymentsTableRow(
+        current.payment_id,
+        current.decision_id,
+        current.other_token,
+        current.retry_at,
+        current.lapses_at,
+        current.overdue_at,
+        current.contact_since,
+        body_of(current),
+    )

@@ -1,6 +1,6 @@
 """The ledger's tables. Times are microseconds since 1970, and each `body` is a record as JSON.
 
-Facts, decisions and policies are only ever added to. `payments` says which decision is current.
+Facts, decisions and policies are append-only. `payments` says which decision is current.
 """
 
 import sqlalchemy as sa
@@ -11,7 +11,7 @@ Serial = sa.BigInteger().with_variant(sa.Integer(), "sqlite")
 
 
 def sparse_index(table: str, column: str) -> sa.Index:
-    """Rows that lack the value cost this index nothing."""
+    """An index of only the rows in which the column is not null."""
     present = sa.text(f"{column} IS NOT NULL")
     return sa.Index(f"{table}_{column}", column, sqlite_where=present, postgresql_where=present)
 
@@ -28,7 +28,8 @@ FACT_KEYS = (
     "processor",
 )
 
-# Each distinct report of an attempt, and each event. Only outages name a `processor`.
+# Each distinct report of an attempt, and each event. `token` is the payment method's id.
+# `processor` is set only for `processor_down` and `processor_up` events.
 facts = sa.Table(
     "facts",
     metadata,
@@ -41,7 +42,7 @@ facts = sa.Table(
     *(sparse_index("facts", name) for name in FACT_KEYS),
 )
 
-# An `aside` answered a proposal with no, and left the payment's current decision as it was.
+# `aside` marks a decision that refused a proposed time, and so did not become the current one.
 decisions = sa.Table(
     "decisions",
     metadata,
@@ -55,8 +56,9 @@ decisions = sa.Table(
     sa.Index("decisions_payment_id", "payment_id"),
 )
 
-# The key makes "one live retry a payment" a property of the table. While `retry_at` is set, the
-# row is the reservation. `other_token` is a method to charge that no fact links to the payment.
+# One row for each payment, so a payment cannot have two live retries. While `retry_at` is set, the
+# row reserves that retry in the card's limits. `other_token` is the payment method to charge, if
+# none of the payment's attempts has used it.
 payments = sa.Table(
     "payments",
     metadata,
@@ -74,7 +76,7 @@ payments = sa.Table(
     ),
 )
 
-# `document` has every term, the built-in ones too, so it reads the same after they change.
+# `document` includes the built-in defaults, so it stays accurate when a release changes them.
 policies = sa.Table(
     "policies",
     metadata,
@@ -95,8 +97,7 @@ incidents = sa.Table(
 )
 
 
-# Written with the confirmation, and never changed. The key makes "one charge a key" a property of
-# the table.
+# A charge is written with its confirmation. The primary key allows one for each idempotency key.
 charges = sa.Table(
     "charges",
     metadata,
@@ -106,7 +107,8 @@ charges = sa.Table(
     sa.Index("charges_payment_id", "payment_id"),
 )
 
-# A row is added before its call is made. One with no `result` is in flight, or its worker died.
+# One row for each call to a provider, added before the call is made. A row with no `result` is
+# still in flight, or its worker died.
 sends = sa.Table(
     "sends",
     metadata,
@@ -118,7 +120,7 @@ sends = sa.Table(
     sa.Column("detail", sa.Text),
 )
 
-# Charges that may need another call. Moving `next_at` ahead is how a worker takes one.
+# Charges that may need another call. A worker leases one by moving its `next_at` forward.
 outbox = sa.Table(
     "outbox",
     metadata,
@@ -127,7 +129,7 @@ outbox = sa.Table(
     sa.Column("next_at", sa.BigInteger, nullable=False),
 )
 
-# Once a webhook is processed only its id is of use, to know a repeat by, so `body` is cleared.
+# Once a webhook is processed, `body` is cleared. Its id is kept to recognise a repeated delivery.
 webhooks = sa.Table(
     "webhooks",
     metadata,

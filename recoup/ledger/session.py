@@ -10,17 +10,25 @@ from recoup.domain.decisions import CurrentDecision
 from recoup.domain.records import Attempt, Event, Fact
 from recoup.ledger import schema
 from recoup.ledger.database import is_sqlite, lock, stripes
-from recoup.ledger.rows import body_of, current_row, fact_row, read_current, read_fact
+from recoup.ledger.rows import (
+    FactsTableRow,
+    body_of,
+    fact_row,
+    payment_row,
+    read_current,
+    read_fact,
+)
 from recoup.ledger.statements import insert, rows_with
 from recoup.policy_gate.merging import IDENTITIES, identities
 
-# A column of `facts` and a value in it; a token is also looked for under `new_token`.
+# A column of `facts` and a value to find in it. A `token` is also looked up under `new_token`.
 Key: TypeAlias = tuple[str, str]
 
+# A transaction may read this many facts, and a few more for each key that it starts from.
 MAX_LINKED_FACTS = 10_000
-_FACTS_A_KEY = 20
-_CUSTOMER_FACTS = 400
-_PROCESSOR_EVENTS = 1000
+_EXTRA_FACTS_PER_KEY = 20
+_MAX_FACTS_PER_CUSTOMER = 400
+_MAX_PROCESSOR_EVENTS = 1000
 
 
 class TooManyFactsError(Exception):
@@ -28,22 +36,28 @@ class TooManyFactsError(Exception):
 
 
 class UnlockedKeysError(Exception):
-    """The facts led to keys that were not locked. Locking them now could deadlock: start again."""
+    """The facts led to keys that were not locked.
+
+    Locking them now could deadlock, so the caller must start a new transaction with `keys`.
+    """
 
     def __init__(self, keys: set[Key]) -> None:
         self.keys = keys
 
 
 class LinkedHistory(NamedTuple):
-    """All that is linked to a payment through payment methods. `names` are the ids that link it."""
+    """Everything that is linked to a payment through payment methods.
+
+    `facts` is keyed by stored JSON. `ids` has the payment ids, tokens and fingerprints reached.
+    """
 
     facts: dict[str, Fact]
     current_decisions: list[CurrentDecision]
-    names: set[str]
+    ids: set[str]
 
 
-def links(fact: Fact) -> list[Key]:
-    """The keys through which a fact bears on other facts."""
+def link_keys(fact: Fact) -> list[Key]:
+    """The payment, tokens and fingerprint through which a fact is linked to other facts."""
     if isinstance(fact, Attempt):
         keys = [("payment_id", fact.payment_id), ("token", fact.payment_method_id)]
         return [*keys, ("fingerprint", fact.fingerprint)] if fact.fingerprint else keys
@@ -55,14 +69,17 @@ def links(fact: Fact) -> list[Key]:
     return [(column, value) for column, value in named if value]
 
 
-def keys_of(fact: Fact) -> list[Key]:
-    return links(fact) + identities(fact) if isinstance(fact, Attempt) else links(fact)
+def lookup_keys(fact: Fact) -> list[Key]:
+    """The link keys, and the ids that find other reports of the same attempt."""
+    return link_keys(fact) + identities(fact) if isinstance(fact, Attempt) else link_keys(fact)
 
 
 class LedgerSession:
-    """Reads what has the given keys, then what is linked to that, until nothing new turns up.
+    """Loads the facts and current decisions with the given keys, and all that is linked to them.
 
-    A book that is not `complete` reads only what it needs to store new facts safely.
+    With `locking`, it first locks the keys on PostgreSQL. A session that is not `complete` follows
+    no links: it reads only enough to detect repeated and conflicting reports. Additions stay in
+    memory until `flush`.
     """
 
     def __init__(
@@ -77,45 +94,50 @@ class LedgerSession:
         self.current_decisions: dict[str, CurrentDecision] = {}
         self.processor_events: list[Event] = []
         self.new_facts: list[Fact] = []
+        # A fact's stored JSON, its body, is its identity: an exact repeat is not stored again.
         self._facts: dict[str, Fact] = {}
-        self._bodies: dict[Key, list[str]] = defaultdict(list)
-        self._also_charging: dict[Key, set[Key]] = defaultdict(set)
-        self._rows: list[tuple[object, ...]] = []
-        self._changed: set[str] = set()
+        self._bodies_by_key: dict[Key, list[str]] = defaultdict(list)
+        # Links each payment with the method that its retry will charge, where no fact links them.
+        self._planned_links: dict[Key, set[Key]] = defaultdict(set)
+        self._new_rows: list[FactsTableRow] = []
+        self._changed_payment_ids: set[str] = set()
         self._load(keys, locking and not is_sqlite(connection))
-        # Read under the locks, the clock is not behind any fact in the book.
+        # The clock is read after the locks are taken, so it is not behind anything just loaded.
         self.now = clock()
 
     def load_customers(self, customers: set[str]) -> None:
-        """Their attempts on other payment methods inform timing only, so the newest will do."""
-        limit, table = _CUSTOMER_FACTS * len(customers), schema.facts
+        """Loads the customers' attempts. These only inform the model, so the newest are enough."""
+        limit, table = _MAX_FACTS_PER_CUSTOMER * len(customers), schema.facts
         rows = rows_with(self.connection, table, "body", {"customer_id": customers}, limit)
         if rows and len(rows) == limit:
-            newest = sa.select(table.c.body).order_by(table.c.id.desc()).limit(_CUSTOMER_FACTS)
+            newest = (
+                sa.select(table.c.body).order_by(table.c.id.desc()).limit(_MAX_FACTS_PER_CUSTOMER)
+            )
             queries = (newest.where(table.c.customer_id == one) for one in customers)
             rows = [row for query in queries for row in self.connection.execute(query)]
         for (body,) in rows:
             if body not in self._facts:
-                self._note(read_fact(False, body), body)
+                self._index_fact(read_fact(False, body), body)
 
     def load_processor_events(self, processors: set[str]) -> None:
         table = schema.facts
         query = sa.select(table.c.body).where(table.c.processor.in_(processors))
         for (body,) in self.connection.execute(
-            query.order_by(table.c.id.desc()).limit(_PROCESSOR_EVENTS)
+            query.order_by(table.c.id.desc()).limit(_MAX_PROCESSOR_EVENTS)
         ):
-            self._note(read_fact(True, body), body)
+            self._index_fact(read_fact(True, body), body)
 
     def linked(self, keys: Iterable[Key]) -> LinkedHistory:
+        """Follows links from the keys through what is loaded. It does not query the database."""
         seen, facts = set(keys), dict[str, Fact]()
         waiting = list(seen)
         while waiting:
             key = waiting.pop()
-            reached = list(self._also_charging.get(key, ()))
-            for body in self._bodies.get(key, ()):
+            reached = list(self._planned_links.get(key, ()))
+            for body in self._bodies_by_key.get(key, ()):
                 if body not in facts:
                     facts[body] = fact = self._facts[body]
-                    reached += links(fact)
+                    reached += link_keys(fact)
             for other in reached:
                 if other not in seen:
                     seen.add(other)
@@ -126,39 +148,40 @@ class LedgerSession:
         ]
         return LinkedHistory(facts, current_decisions, {value for _, value in seen})
 
-    def customers(self) -> set[str | None]:
-        return {value for column, value in self._bodies if column == "customer_id"}
+    def customer_ids(self) -> set[str]:
+        return {value for column, value in self._bodies_by_key if column == "customer_id"}
 
     def with_keys(self, keys: Iterable[Key]) -> dict[str, Fact]:
-        """By body."""
-        return {body: self._facts[body] for key in keys for body in self._bodies.get(key, ())}
+        """The loaded facts that have any of the keys, keyed by their stored JSON."""
+        return {
+            body: self._facts[body] for key in keys for body in self._bodies_by_key.get(key, ())
+        }
 
     def add(self, facts: Sequence[Fact]) -> list[Fact]:
-        """Returns those that are news."""
+        """Adds the facts that the ledger does not have yet, and returns them."""
         known = len(self.new_facts)
         for fact in facts:
             if (body := body_of(fact)) not in self._facts:
-                self._note(fact, body)
-                self._rows.append(fact_row(fact, body, self.now))
+                self._index_fact(fact, body)
+                self._new_rows.append(fact_row(fact, body, self.now))
                 self.new_facts.append(fact)
         return self.new_facts[known:]
 
     def set_current(self, current: CurrentDecision) -> None:
-        self._note_current(current)
-        self._changed.add(current.payment_id)
+        self._index_current(current)
+        self._changed_payment_ids.add(current.payment_id)
 
-    def save(self) -> None:
-        insert(self.connection, schema.facts, self._rows)
-        current_decisions = [
-            current_row(self.current_decisions[payment]) for payment in self._changed
-        ]
-        insert(self.connection, schema.payments, current_decisions, replace=True)
+    def flush(self) -> None:
+        """Writes the new facts and the changed current decisions. The caller commits."""
+        insert(self.connection, schema.facts, self._new_rows)
+        payments = [payment_row(self.current_decisions[one]) for one in self._changed_payment_ids]
+        insert(self.connection, schema.payments, payments, replace=True)
 
     def _load(self, keys: set[Key], locking: bool) -> None:
         locked = stripes(value for _, value in keys) if locking else set()
         if locked:
             lock(self.connection, locked)
-        limit, read, waiting = MAX_LINKED_FACTS + _FACTS_A_KEY * len(keys), set[Key](), keys
+        limit, read, waiting = MAX_LINKED_FACTS + _EXTRA_FACTS_PER_KEY * len(keys), set[Key](), keys
         while waiting:
             read |= waiting
             wanted: dict[str, set[str]] = defaultdict(set)
@@ -181,8 +204,11 @@ class LedgerSession:
             raise TooManyFactsError
         for is_event, body in rows:
             if body not in self._facts:
-                self._note(fact := read_fact(is_event, body), body)
-                found.update(links(fact))
+                fact = read_fact(is_event, body)
+                # An older release's event is keyed as it would be stored today, so that a repeat
+                # of it is recognised.
+                self._index_fact(fact, body_of(fact) if is_event else body)
+                found.update(link_keys(fact))
         return found
 
     def _read_current(self, wanted: dict[str, set[str]], limit: int) -> set[Key]:
@@ -192,23 +218,25 @@ class LedgerSession:
         }
         found = set[Key]()
         for (body,) in rows_with(self.connection, schema.payments, "body", columns, limit):
-            self._note_current(current := read_current(body))
+            self._index_current(current := read_current(body))
             found.add(payment := ("payment_id", current.payment_id))
-            found.update(self._also_charging.get(payment, ()))
+            found.update(self._planned_links.get(payment, ()))
         return found
 
-    def _note(self, fact: Fact, body: str) -> None:
+    def _index_fact(self, fact: Fact, body: str) -> None:
+        if body in self._facts:
+            return
         self._facts[body] = fact
-        for key in keys_of(fact):
-            self._bodies[key].append(body)
+        for key in lookup_keys(fact):
+            self._bodies_by_key[key].append(body)
         if isinstance(fact, Event) and fact.type.startswith("processor_"):
             self.processor_events.append(fact)
         elif isinstance(fact, Attempt) and fact.customer_id:
-            self._bodies["customer_id", fact.customer_id].append(body)
+            self._bodies_by_key["customer_id", fact.customer_id].append(body)
 
-    def _note_current(self, current: CurrentDecision) -> None:
+    def _index_current(self, current: CurrentDecision) -> None:
         self.current_decisions[current.payment_id] = current
         if current.other_token:
             payment, token = ("payment_id", current.payment_id), ("token", current.other_token)
-            self._also_charging[payment].add(token)
-            self._also_charging[token].add(payment)
+            self._planned_links[payment].add(token)
+            self._planned_links[token].add(payment)

@@ -1,4 +1,4 @@
-"""Statements that every decision runs, compiled once and sent to the driver as they are."""
+"""Statements that every decision runs, built once and sent straight to the database driver."""
 
 from collections.abc import Collection, Mapping, Sequence
 from functools import cache
@@ -19,47 +19,55 @@ def rows_with(
     limit: int,
 ) -> Sequence[Any]:
     """The `columns` of up to `limit` rows in which any named column has one of its values."""
-    asked = {name: list(values) for name, values in wanted.items() if values}
-    if not asked:
+    filters = {name: list(values) for name, values in wanted.items() if values}
+    if not filters:
         return []
-    lite = is_sqlite(connection)
-    values = [msgspec.json.encode(one).decode() if lite else one for one in asked.values()]
-    sql = _select(table.name, columns, tuple(asked), lite)
+    on_sqlite = is_sqlite(connection)
+    values = [msgspec.json.encode(one).decode() if on_sqlite else one for one in filters.values()]
+    sql = _select(table.name, columns, tuple(filters), on_sqlite)
     rows: Sequence[Any] = _cursor(connection).execute(sql, (*values, limit)).fetchall()
     return rows
 
 
 def insert(
-    connection: sa.Connection, table: sa.Table, rows: list[tuple[Any, ...]], replace: bool = False
+    connection: sa.Connection,
+    table: sa.Table,
+    rows: Sequence[tuple[Any, ...]],
+    replace: bool = False,
 ) -> None:
-    """`rows` have the table's columns in order, less a serial `id`."""
+    """Each row has the `inserted_columns`. With `replace`, the first column must be the key."""
     if rows:
         _cursor(connection).executemany(_insert(table, is_sqlite(connection), replace), rows)
 
 
+def inserted_columns(table: sa.Table) -> tuple[str, ...]:
+    """The table's columns in order, without the `id` that the database assigns."""
+    return tuple(column.name for column in table.columns if column.name != "id")
+
+
 def insert_new(connection: sa.Connection, table: sa.Table, rows: list[dict[str, Any]]) -> None:
-    """Rows whose key is taken are left as they are."""
+    """Inserts the rows, skipping any whose primary key already exists."""
     if rows:
         connection.execute(_insert_new(table, is_sqlite(connection)), rows)
 
 
 def _cursor(connection: sa.Connection) -> Any:
-    """Wrapping each result would take SQLAlchemy longer than the database takes to find it."""
+    """The driver's own cursor. SQLAlchemy's result objects would cost more than these queries."""
     return connection.connection.cursor()
 
 
 @cache
-def _select(table: str, columns: str, names: tuple[str, ...], lite: bool) -> str:
+def _select(table: str, columns: str, names: tuple[str, ...], on_sqlite: bool) -> str:
     """A list goes as one parameter, so the statement is the same for any number of values."""
-    among = "IN (SELECT value FROM json_each(?))" if lite else "= ANY(%s)"
-    tests = " OR ".join(f"{name} {among}" for name in names)
-    return f"SELECT {columns} FROM {table} WHERE {tests} LIMIT {'?' if lite else '%s'}"
+    among = "IN (SELECT value FROM json_each(?))" if on_sqlite else "= ANY(%s)"
+    conditions = " OR ".join(f"{name} {among}" for name in names)
+    return f"SELECT {columns} FROM {table} WHERE {conditions} LIMIT {'?' if on_sqlite else '%s'}"
 
 
 @cache
-def _insert(table: sa.Table, lite: bool, replace: bool) -> str:
-    names = [column.name for column in table.columns if column.name != "id"]
-    marks = ", ".join(["?" if lite else "%s"] * len(names))
+def _insert(table: sa.Table, on_sqlite: bool, replace: bool) -> str:
+    names = inserted_columns(table)
+    marks = ", ".join(["?" if on_sqlite else "%s"] * len(names))
     sql = f"INSERT INTO {table.name} ({', '.join(names)}) VALUES ({marks})"
     if not replace:
         return sql
@@ -68,6 +76,8 @@ def _insert(table: sa.Table, lite: bool, replace: bool) -> str:
 
 
 @cache
-def _insert_new(table: sa.Table, lite: bool) -> sa.Insert:
-    statement: sa.Insert = (sqlite if lite else postgresql).insert(table).on_conflict_do_nothing()
+def _insert_new(table: sa.Table, on_sqlite: bool) -> sa.Insert:
+    statement: sa.Insert = (
+        (sqlite if on_sqlite else postgresql).insert(table).on_conflict_do_nothing()
+    )
     return statement

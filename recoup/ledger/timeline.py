@@ -1,4 +1,4 @@
-"""A payment's story: every fact and decision about it, with the policies that were applied."""
+"""A payment's timeline: every fact and decision about it, with the policies that were applied."""
 
 from datetime import datetime
 from typing import Literal
@@ -20,7 +20,7 @@ _facts, _decisions = schema.facts, schema.decisions
 
 
 class Entry(msgspec.Struct, omit_defaults=True):
-    """`at` is when it happened, and `recorded_at` when Recoup learnt of it."""
+    """One report, event or decision. It happened `at`, and was stored at `recorded_at`."""
 
     at: datetime
     recorded_at: datetime
@@ -31,7 +31,11 @@ class Entry(msgspec.Struct, omit_defaults=True):
 
 
 class Timeline(msgspec.Struct):
-    """`entries` has each report as it came; `attempts` has them joined."""
+    """A payment's history.
+
+    `entries` has every report as it was received. `attempts` merges them into one record for each
+    attempt. `current` is the decision in force.
+    """
 
     payment_id: str
     current: Decision | None
@@ -73,34 +77,34 @@ def timeline(connection: sa.Connection, any_id: str, policy: Policy) -> Timeline
 
 
 def find_payment(connection: sa.Connection, any_id: str) -> str:
-    """By its own id, an attempt's, a provider's charge's, a decision's, or an idempotency key."""
-    # A planned attempt's id ends as its decision's does.
+    """Finds a payment's id from any of its ids, a provider reference or an idempotency key."""
+    # A planned attempt's id has the same suffix as its decision's id.
     planned = "dec_" + any_id.rpartition("~")[2].removeprefix("att_")
-    indices = [
+    searches = [
         (_facts, _facts.c.payment_id == any_id),
         (_decisions, _decisions.c.payment_id == any_id),
         *((_facts, _facts.c[name] == any_id) for name in IDENTITIES),
         (_decisions, _decisions.c.decision_id.in_([any_id, planned])),
     ]
     if any_id.startswith("recoup_"):
-        # Keys have no index: one would slow every decision for the sake of a rare search.
-        indices.append(
+        # Idempotency keys have no index, which would slow every decision for a rare search.
+        searches.append(
             (
                 _decisions,
                 _decisions.c.body.contains(f'"idempotency_key":"{any_id}"', autoescape=True),
             )
         )
-    for table, test in indices:
-        if found := connection.scalar(sa.select(table.c.payment_id).where(test).limit(1)):
+    for table, condition in searches:
+        if found := connection.scalar(sa.select(table.c.payment_id).where(condition).limit(1)):
             return str(found)
     raise NotFoundError("no payment, attempt, provider reference or decision has that id")
 
 
-def _fact_entries(connection: sa.Connection, test: sa.ColumnElement[bool]) -> list[Entry]:
+def _fact_entries(connection: sa.Connection, condition: sa.ColumnElement[bool]) -> list[Entry]:
     query = sa.select(_facts.c.at, _facts.c.recorded_at, _facts.c.is_event, _facts.c.body)
     entries = []
     for at, recorded_at, is_event, body in connection.execute(
-        query.where(test).order_by(_facts.c.id)
+        query.where(condition).order_by(_facts.c.id)
     ):
         fact, times = read_fact(is_event, body), (to_datetime(at), to_datetime(recorded_at))
         entries.append(

@@ -2,6 +2,8 @@
 
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from recoup.domain.decisions import CurrentDecision, Instructions, Request
 from recoup.policy_gate.gate import GateInput
 
@@ -25,7 +27,7 @@ class DecisionContext(NamedTuple):
 
     @property
     def attempt_count(self) -> int:
-        """Of this payment alone: the gate's input also has the card's other payments."""
+        """The number of this payment's attempts. The gate's input also has other payments'."""
         return sum(one.payment_id == self.payment_id for one in self.gate_input.attempts)
 
     @property
@@ -38,4 +40,13 @@ class DecisionContext(NamedTuple):
         request = self.request
         return request is not None and (
             request.proposed_at is not None or request.trigger == "manual"
+        )
+
+    def without_proposal(self) -> "DecisionContext":
+        """The same context with no proposed time, so that a retry strategy chooses one."""
+        return self._replace(
+            gate_input=self.gate_input._replace(proposed_at=None, manual=False),
+            instructions=replace(
+                self.instructions, proposed_at=None, actor=None, override_reason=None
+            ),
         )

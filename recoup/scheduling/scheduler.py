@@ -1,4 +1,4 @@
-"""The one path to a decision: the gate, then a timing. No clock, chance or storage of its own."""
+"""Turns the gate's results into decisions. It reads no clock or storage of its own."""
 
 from collections.abc import Sequence
 
@@ -15,9 +15,9 @@ from recoup.scheduling.strategies import ChosenTime, TimingTask, choose_times
 def decide(
     contexts: Sequence[DecisionContext], policy: Policy, deployment: Deployment
 ) -> list[Decision]:
-    return schedule(
-        contexts, evaluate([context.gate_input for context in contexts], policy), policy, deployment
-    )
+    """Runs the gate on each payment, and schedules the retries that it permits."""
+    results = evaluate([context.gate_input for context in contexts], policy)
+    return schedule(contexts, results, policy, deployment)
 
 
 def schedule(
@@ -26,9 +26,9 @@ def schedule(
     policy: Policy,
     deployment: Deployment,
 ) -> list[Decision]:
-    """For a caller that has already been to the gate."""
+    """Builds a decision from each gate result, choosing a time where a retry is permitted."""
     tasks = {
-        index: _task(context, result.ruling, deployment)
+        index: _timing_task(context, result.ruling, deployment)
         for index, (context, result) in enumerate(zip(contexts, results, strict=True))
         if isinstance(result.ruling, Permit)
     }
@@ -42,11 +42,11 @@ def schedule(
                 context.decision_id, context.gate_input, result, outcome, strategy, policy
             )
         )
-    _add_shadows(decisions, tasks, deployment)
+    _add_shadow_times(decisions, tasks, deployment)
     return decisions
 
 
-def _task(context: DecisionContext, permit: Permit, deployment: Deployment) -> TimingTask:
+def _timing_task(context: DecisionContext, permit: Permit, deployment: Deployment) -> TimingTask:
     gate_input = context.gate_input
     strategy = deployment.strategy(customer_of(gate_input), permit)
     return TimingTask(
@@ -54,9 +54,10 @@ def _task(context: DecisionContext, permit: Permit, deployment: Deployment) -> T
     )
 
 
-def _add_shadows(
+def _add_shadow_times(
     decisions: list[Decision], tasks: dict[int, TimingTask], deployment: Deployment
 ) -> None:
+    """Notes on each decision the times that the shadow strategies would have chosen."""
     shadows: list[tuple[int, Strategy]] = [
         (index, strategy)
         for index, task in tasks.items()
@@ -69,7 +70,7 @@ def _add_shadows(
     )
     for (index, strategy), choice in zip(shadows, choices, strict=True):
         if isinstance(choice, ChosenTime):
-            seen = decisions[index].shadow or {}
-            decisions[index].shadow = seen | {
+            times = decisions[index].shadow or {}
+            decisions[index].shadow = times | {
                 strategy.arm or strategy.timing: to_datetime(choice.at)
             }

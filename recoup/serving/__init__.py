@@ -1,1 +1,1 @@
-"""The decision service and what feeds it."""
+"""The decision service, its HTTP interface, webhook processing and the charging worker."""

@@ -1,4 +1,4 @@
-"""What an operator does to the ledger: settle an unknown outcome, or erase a customer."""
+"""Operator actions on the ledger: resolving an unknown outcome, and erasing a customer."""
 
 from typing import Literal
 
@@ -20,21 +20,21 @@ def resolve(
     reason: str | None,
     response_code: str | None,
 ) -> Receipt:
-    """Record what a person found out from the provider."""
-    story = service.timeline(any_id)
-    unknown = [attempt for attempt in story.attempts if is_unresolved(attempt, service.policy)]
+    """Records the outcome of a pending attempt, which a person has checked with the provider."""
+    timeline = service.timeline(any_id)
+    unknown = [attempt for attempt in timeline.attempts if is_unresolved(attempt, service.policy)]
     named = [attempt for attempt in unknown if any_id in dict(identities(attempt)).values()]
-    if len(chosen := named or (unknown if any_id == story.payment_id else [])) != 1:
+    if len(chosen := named or (unknown if any_id == timeline.payment_id else [])) != 1:
         listed = ", ".join(attempt.attempt_id for attempt in unknown) or "none"
         raise InvalidInputError(
             f"name one attempt whose outcome is unknown; this payment has: {listed}"
         )
     try:
-        found = Event(
+        resolution = Event(
             event_id=f"resolved:{chosen[0].attempt_id}"[:255],
             type="attempt_resolved",
             occurred_at=to_datetime(service.clock()),
-            payment_id=story.payment_id,
+            payment_id=timeline.payment_id,
             attempt_id=chosen[0].attempt_id,
             processor=chosen[0].processor,
             status=status,
@@ -44,11 +44,11 @@ def resolve(
         )
     except ValueError as error:
         raise InvalidInputError(str(error)) from None
-    return service.record(FactBatch(events=[validated(found, Event)]))
+    return service.record(FactBatch(events=[validated(resolution, Event)]))
 
 
 def erase(service: DecisionService, customer_id: str) -> int:
-    """Returns how many payments the customer had. Any that are open are closed."""
+    """Closes the customer's payments and erases their identifiers. Returns the payment count."""
     with service.ledger.reading() as connection:
         payments = payments_of(connection, customer_id)
     if not payments:
@@ -59,10 +59,10 @@ def erase(service: DecisionService, customer_id: str) -> int:
             event_id="erasure",
             type="payment_closed",
             occurred_at=now,
-            payment_id=one,
+            payment_id=payment_id,
             reason="customer erased",
         )
-        for one in payments
+        for payment_id in payments
     ]
     service.record(FactBatch(events=closings))
     with service.ledger.writing() as connection:

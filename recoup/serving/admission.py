@@ -1,65 +1,74 @@
-"""What facts must pass before they are stored, and what is noticed about them."""
+"""The admit step: checks each job's attempts and events, and adds the new ones to the session."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
+from recoup.domain.decisions import FactBatch, Request
 from recoup.domain.errors import InvalidInputError
-from recoup.domain.records import Attempt, Event, Fact
+from recoup.domain.records import Attempt, Fact
 from recoup.domain.times import CLOCK_SKEW, to_datetime, to_micros
 from recoup.ledger.erasure import is_erased
 from recoup.ledger.lookups import record_incident
 from recoup.ledger.session import LedgerSession
-from recoup.policy_gate.merging import (
-    distinct_events,
-    group_by_attempt,
-    identities,
-    merge_reports,
-    refuse_conflict,
-)
+from recoup.policy_gate.merging import group_by_attempt, identities, refuse_conflict
 from recoup.policy_gate.policy import Policy
+from recoup.serving.jobs import Job, is_dry_run
+from recoup.serving.loading import merge_facts
 
 
-def time_of(fact: Fact) -> int:
-    return to_micros(fact.attempted_at if isinstance(fact, Attempt) else fact.occurred_at)
+class Admitted(NamedTuple):
+    """The result of admitting a list of jobs. Each key is a job's index in that list."""
+
+    requests: dict[int, Request]
+    dry_runs: dict[int, Request]
+    # For each FactBatch, the facts that the ledger did not have.
+    new_facts: dict[int, list[Fact]]
+    errors: dict[int, InvalidInputError]
 
 
-def refuse_future(attempts: Sequence[Attempt], events: Sequence[Event], now: int) -> None:
-    latest = to_datetime(now + CLOCK_SKEW)
-    for attempt in attempts:
-        if attempt.attempted_at > latest:
-            raise _ahead("attempted_at", attempt.attempt_id)
-        if attempt.resolved_at and attempt.resolved_at > latest:
-            raise _ahead("resolved_at", attempt.attempt_id)
-    for event in events:
-        if event.occurred_at > latest:
-            raise _ahead("occurred_at", event.event_id)
+def admit(jobs: Sequence[Job], session: LedgerSession) -> Admitted:
+    """Adds every valid job's facts to the session. An invalid job adds none of its facts.
+
+    This happens before anything is decided, so no decision is out of date when it is committed.
+    """
+    admitted = Admitted({}, {}, {}, {})
+    for index, job in enumerate(jobs):
+        if not isinstance(job, Request | FactBatch):
+            continue
+        try:
+            _refuse_future_facts(job, session.now)
+            attempts = admissible_attempts(job.attempts, session)
+        except InvalidInputError as error:
+            admitted.errors[index] = error
+            continue
+        new_facts = [] if is_dry_run(job) else session.add([*attempts, *job.events])
+        if isinstance(job, FactBatch):
+            admitted.new_facts[index] = new_facts
+        else:
+            (admitted.dry_runs if job.dry_run else admitted.requests)[index] = job
+    return admitted
 
 
-def admissible(attempts: Sequence[Attempt], session: LedgerSession) -> Sequence[Attempt]:
-    """Refuses a conflict, and leaves out a report that would undo a customer's erasure."""
+def admissible_attempts(attempts: Sequence[Attempt], session: LedgerSession) -> Sequence[Attempt]:
+    """Leaves out reports that would undo a customer's erasure.
+
+    Raises ConflictError if a report contradicts another report of the same attempt.
+    """
     keys = [key for attempt in attempts for key in identities(attempt)]
     stored = [fact for fact in session.with_keys(keys).values() if isinstance(fact, Attempt)]
-    erased = {key for one in stored if is_erased(one) for key in identities(one)}
+    erased = {key for attempt in stored if is_erased(attempt) for key in identities(attempt)}
     if erased:
         attempts = [attempt for attempt in attempts if erased.isdisjoint(identities(attempt))]
     if stored or len(set(keys)) < len(keys):
-        for group in group_by_attempt([*stored, *attempts]):
-            refuse_conflict(group)
+        for reports in group_by_attempt([*stored, *attempts]):
+            refuse_conflict(reports)
     return attempts
 
 
-def merge_facts(facts: Sequence[Fact], policy: Policy) -> tuple[list[Attempt], list[Event]]:
-    """Each attempt once and each event once, the same whatever order they came in."""
-    reports = [fact for fact in facts if isinstance(fact, Attempt)]
-    events = distinct_events([fact for fact in facts if isinstance(fact, Event)])
-    return merge_reports(reports, events, policy), events
-
-
-def note_duplicate_charges(session: LedgerSession, policy: Policy) -> None:
-    for payment_id in {
-        fact.payment_id
-        for fact in session.new_facts
-        if fact.status == "succeeded" and fact.payment_id
-    }:
+def record_duplicate_charges(session: LedgerSession, policy: Policy) -> None:
+    """Records an incident if a new success takes a payment past the amount that was billed."""
+    newly_paid = {fact.payment_id for fact in session.new_facts if fact.status == "succeeded"}
+    for payment_id in filter(None, newly_paid):
         facts = list(session.with_keys([("payment_id", payment_id)]).values())
         if sum(fact.status == "succeeded" for fact in facts) < 2:
             continue
@@ -67,17 +76,25 @@ def note_duplicate_charges(session: LedgerSession, policy: Policy) -> None:
         charged = [attempt for attempt in attempts if attempt.status == "succeeded"]
         billed = max((attempt.amount_minor for attempt in attempts), default=0)
         if sum(attempt.amount_minor for attempt in charged) > billed:
-            names = ", ".join(sorted(attempt.attempt_id for attempt in charged))
-            record_incident(
-                session.connection,
-                payment_id,
-                "duplicate_charge",
-                session.now,
-                f"charged by {names}",
-            )
+            detail = "charged by " + ", ".join(sorted(attempt.attempt_id for attempt in charged))
+            record_incident(session.connection, payment_id, "duplicate_charge", session.now, detail)
 
 
-def _ahead(field: str, record_id: str) -> InvalidInputError:
+def _refuse_future_facts(job: Request | FactBatch, now: int) -> None:
+    if isinstance(job, Request) and job.as_of:
+        now = to_micros(job.as_of)
+    latest = to_datetime(now + CLOCK_SKEW)
+    for attempt in job.attempts:
+        if attempt.attempted_at > latest:
+            raise _future_time_error("attempted_at", attempt.attempt_id)
+        if attempt.resolved_at and attempt.resolved_at > latest:
+            raise _future_time_error("resolved_at", attempt.attempt_id)
+    for event in job.events:
+        if event.occurred_at > latest:
+            raise _future_time_error("occurred_at", event.event_id)
+
+
+def _future_time_error(field: str, record_id: str) -> InvalidInputError:
     return InvalidInputError(
         f"`{field}` of {record_id} is more than five minutes ahead of the clock"
     )

@@ -1,24 +1,21 @@
-"""The BentoML service."""
+"""Defines the BentoML service, which runs the worker processes and answers health checks."""
 
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import bentoml
-from starlette.types import ASGIApp, Receive, Scope, Send
+from starlette.types import Receive, Scope, Send
 
-# The supervisor imports this too, and needs none of what decides.
+# BentoML's supervisor process imports this module too, and has no use for the decision code.
 if TYPE_CHECKING:
-    from recoup.serving.runtime import Runtime, ServiceConfig
-
-_HEALTH = ("/livez", "/readyz", "/healthz")
+    from recoup.serving.runtime import ServiceConfig
 
 
 def build_service(configure: Callable[[], "ServiceConfig"], workers: int) -> Any:
-    """`configure` is called in each worker, not in the supervisor."""
-    running: list[Runtime] = []
+    """`configure` is called in each worker process, and not in the supervisor."""
 
-    # BentoML's own metrics label by raw path and its access log prints ids, so both are off. Its
-    # time-out is short because each call's timer is kept until it fires.
+    # BentoML's own metrics are labelled by raw path and its access log prints ids, so both are
+    # off. The time-out is short because BentoML keeps each call's timer in memory until it fires.
     @bentoml.service(
         name="recoup",
         workers=workers,
@@ -28,30 +25,24 @@ def build_service(configure: Callable[[], "ServiceConfig"], workers: int) -> Any
         traffic={"timeout": 30},
         tracing={"excluded_urls": "."},
     )
-    class Recoup:
+    @bentoml.asgi_app(_worker_app)
+    class RecoupService:
         def __init__(self) -> None:
             from recoup.serving.runtime import Runtime
 
-            running.append(Runtime(configure()))
-            running[0].start()
+            self.runtime = Runtime(configure())
+            self.runtime.start()
 
         def __is_ready__(self) -> bool:
-            return running[0].is_ready()
+            return self.runtime.is_ready()
 
         @bentoml.on_shutdown  # type: ignore[untyped-decorator]
         def stop(self) -> None:
-            running[0].stop()
+            self.runtime.stop()
 
-    class Front:
-        """BentoML answers for health, and Recoup for every other path."""
+    return RecoupService
 
-        def __init__(self, app: ASGIApp) -> None:
-            self._bentoml = app
 
-        async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-            ours = scope["type"] == "http" and scope["path"] not in _HEALTH
-            await (running[0].app if ours else self._bentoml)(scope, receive, send)
-
-    service: Any = Recoup
-    service.add_asgi_middleware(Front)
-    return service
+async def _worker_app(scope: Scope, receive: Receive, send: Send) -> None:
+    """An app is mounted at import, but each worker builds its Starlette app when it starts."""
+    await bentoml.get_current_service().runtime.app(scope, receive, send)

@@ -1,5 +1,6 @@
 """Builds a Bento: Recoup's code, its pinned requirements, a policy and the champion."""
 
+import json
 import os
 import shutil
 import tempfile
@@ -14,7 +15,7 @@ from recoup.policy_gate.policy import Policy
 from recoup.settings import NO_TELEMETRY, Settings
 from recoup.training.registry.registry import Registry
 
-_ENTRY = """from pathlib import Path
+_ENTRY_MODULE = """from pathlib import Path
 
 from recoup.service import bundled_service
 
@@ -28,9 +29,9 @@ def build_bundle(settings: Settings, policy: Policy, out: Path) -> tuple[str, st
     champion = registry.state().champion
     with tempfile.TemporaryDirectory() as scratch:
         source = Path(scratch) / "source"
-        package, compiled = str(files("recoup")), shutil.ignore_patterns("__pycache__")
-        shutil.copytree(package, source / "recoup", ignore=compiled)
-        (source / "service.py").write_text(_ENTRY)
+        caches = shutil.ignore_patterns("__pycache__")
+        shutil.copytree(str(files("recoup")), source / "recoup", ignore=caches)
+        (source / "service.py").write_text(_ENTRY_MODULE)
         (source / "bundled").mkdir()
         if policy.text:
             (source / "bundled" / "policy.toml").write_text(policy.text, "utf-8")
@@ -41,17 +42,19 @@ def build_bundle(settings: Settings, policy: Policy, out: Path) -> tuple[str, st
 
 def _build(source: Path, scratch: Path, out: Path) -> str:
     os.environ.update(BENTOML_HOME=str(scratch / "bentoml"), RECOUP_HOME=str(scratch / "home"))
+    # BentoML reads its home when it is imported.
     import bentoml
-    from bentoml._internal.bento.build_config import BentoEnvSchema
 
     variables = NO_TELEMETRY | {"BENTOML_HOST": "0.0.0.0"}
-    bento = bentoml.bentos.build(
-        "service:service",
-        build_ctx=str(source),
-        description="Recoup's decision service.",
-        python={"packages": _pinned_requirements(), "lock_packages": False},
-        envs=[BentoEnvSchema(name=name, value=value) for name, value in variables.items()],
-    )
+    options = {
+        "service": "service:service",
+        "description": "Recoup's decision service.",
+        "python": {"packages": _pinned_requirements(), "lock_packages": False},
+        "envs": [{"name": name, "value": value} for name, value in variables.items()],
+    }
+    bentofile = scratch / "bentofile.yaml"
+    bentofile.write_text(json.dumps(options))  # JSON is valid YAML.
+    bento = bentoml.bentos.build_bentofile(str(bentofile), build_ctx=str(source))
     shutil.move(bentoml.bentos.export_bento(bento.tag, str(scratch / "recoup.bento")), out)
     return str(bento.tag)
 
@@ -60,11 +63,10 @@ def _pinned_requirements() -> list[str]:
     """All that Recoup needs, directly or not, at the versions that are installed here."""
     seen, waiting = set[tuple[str, str]](), [("recoup", "")]
     while waiting:
-        seen.add(wanted := waiting.pop())
-        for needed in map(Requirement, metadata.requires(wanted[0]) or ()):
-            if needed.marker is None or needed.marker.evaluate({"extra": wanted[1]}):
-                named = {
-                    (str(canonicalize_name(needed.name)), extra) for extra in ("", *needed.extras)
-                }
-                waiting += named - seen
+        package, extra = waiting.pop()
+        seen.add((package, extra))
+        for needed in map(Requirement, metadata.requires(package) or ()):
+            if needed.marker is None or needed.marker.evaluate({"extra": extra}):
+                name = str(canonicalize_name(needed.name))
+                waiting += {(name, its_extra) for its_extra in ("", *needed.extras)} - seen
     return sorted({f"{name}=={metadata.version(name)}" for name, _ in seen if name != "recoup"})

@@ -1,4 +1,4 @@
-"""The last check before money moves."""
+"""Confirmation: the last check of a retry before it is charged."""
 
 from msgspec.structs import replace
 
@@ -11,10 +11,9 @@ from recoup.policy_gate.reasons import REASON_TEXT, Reason
 from recoup.scheduling.context import DecisionContext
 from recoup.scheduling.routing import last_on_method
 from recoup.serving import current_decision
-from recoup.serving.loading import linked_history, load_context
 from recoup.serving.transaction import DecisionTransaction
 
-_CHARGE = (
+_CHARGE_FIELDS = (
     "decision_id",
     "attempt_id",
     "payment_id",
@@ -23,7 +22,9 @@ _CHARGE = (
     "amount_minor",
     "currency",
 )
-_REFUSALS = {
+_METHOD_FIELDS = ("issuer", "funding", "method", "network", "fingerprint")
+_CUSTOMER_FIELDS = ("country", "timezone", "billing_period_days")
+_REFUSAL_TEXT = {
     "not_a_retry": "The decision is not a retry.",
     "already_attempted": "The retry has been made, and its outcome is known.",
     "superseded": "A newer decision has replaced this one.",
@@ -33,45 +34,41 @@ _REFUSALS = {
 
 
 def confirm(decision: Decision, transaction: DecisionTransaction) -> Confirmation:
-    session, payment_id = transaction.session, decision.payment_id
-    context = load_context(
-        payment_id, None, linked_history(payment_id, None, session), session, transaction.policy
-    )
+    """Records the retry as a pending attempt if it may be charged now, or says why it may not."""
     if decision.retry_at is None:
         return _refused(decision, "not_a_retry")
-    if made := _attempt_for(decision, context):
-        return _again(decision, made, context, transaction)
-    reason = _why_not(decision, context, transaction)
+    context = transaction.context(decision.payment_id)
+    if attempt := _attempt_for(decision, context):
+        return _confirm_again(decision, attempt, context, transaction)
+    reason = _refusal_reason(decision, context, transaction)
     if reason is None:
         return _allowed(decision, _record_pending(decision, context, transaction))
-    current = transaction.decisions(transaction.review([payment_id]))[0]
-    return _refused(
-        decision, reason, None if current.decision_id == decision.decision_id else current
-    )
+    transaction.review([decision.payment_id])
+    current = transaction.current(decision.payment_id)
+    is_superseded = current.decision_id != decision.decision_id
+    return _refused(decision, reason, current if is_superseded else None)
 
 
 def _attempt_for(decision: Decision, context: DecisionContext) -> Attempt | None:
-    ours = (
-        a
-        for a in context.gate_input.attempts
-        if a.decision_id == decision.decision_id or a.attempt_id == decision.attempt_id
-    )
-    return next(ours, None)
+    for attempt in context.gate_input.attempts:
+        if attempt.decision_id == decision.decision_id or attempt.attempt_id == decision.attempt_id:
+            return attempt
+    return None
 
 
-def _again(
-    decision: Decision, made: Attempt, context: DecisionContext, transaction: DecisionTransaction
+def _confirm_again(
+    decision: Decision, attempt: Attempt, context: DecisionContext, transaction: DecisionTransaction
 ) -> Confirmation:
     """The first answer may have been lost, so the same key is given until the outcome is known."""
-    if not is_unresolved(made, transaction.policy):
+    if not is_unresolved(attempt, transaction.policy):
         return _refused(decision, "already_attempted")
-    state = _verdict_now(context, transaction).state
+    state = _evaluate_now(context, transaction).state
     if state.paid or state.closed:
         return _refused(decision, Reason.PAID if state.paid else Reason.CLOSED)
-    return replace(_allowed(decision, made), repeat=True)
+    return replace(_allowed(decision, attempt), repeat=True)
 
 
-def _why_not(
+def _refusal_reason(
     decision: Decision, context: DecisionContext, transaction: DecisionTransaction
 ) -> str | None:
     current, now = context.current, transaction.session.now
@@ -81,23 +78,20 @@ def _why_not(
         return "not_due"
     if now >= (current.lapses_at or 0):
         return "lapsed"
-    result = _verdict_now(context, transaction)
+    result = _evaluate_now(context, transaction)
     if isinstance(result.ruling, Refusal):
         return result.ruling.reason
-    same_charge = (current.token, current.attempts) == (
-        result.payment_method_id,
-        context.attempt_count,
+    is_same_charge = (
+        current.token == result.payment_method_id
+        and current.attempts == context.attempt_count
+        and decision.amount_minor == result.state.amount_due
+        and current_decision.permitted_on_same_route(context, result, transaction.policy)
     )
-    same_charge &= decision.amount_minor == result.state.amount_due
-    return (
-        None
-        if same_charge
-        and current_decision.same_route(context.gate_input, result, current, transaction.policy)
-        else "superseded"
-    )
+    return None if is_same_charge else "superseded"
 
 
-def _verdict_now(context: DecisionContext, transaction: DecisionTransaction) -> GateResult:
+def _evaluate_now(context: DecisionContext, transaction: DecisionTransaction) -> GateResult:
+    """The gate's answer to charging at this moment."""
     now = transaction.session.now
     return evaluate([context.gate_input._replace(now=now, proposed_at=now)], transaction.policy)[0]
 
@@ -105,28 +99,25 @@ def _verdict_now(context: DecisionContext, transaction: DecisionTransaction) -> 
 def _record_pending(
     decision: Decision, context: DecisionContext, transaction: DecisionTransaction
 ) -> Attempt:
-    """From here the attempt holds the place that the reservation held."""
-    pending = _pending_attempt(decision, context, transaction.session.now)
-    transaction.session.add([pending])
-    effective = _verdict_now(context, transaction).effective
+    """Replaces the retry's reservation with a pending attempt, which the card's limits count."""
+    session = transaction.session
+    pending = _pending_attempt(decision, context, session.now)
+    session.add([pending])
+    effective = _evaluate_now(context, transaction).effective
     overdue_at = current_decision.overdue_at([pending], effective, transaction.policy)
-    current = transaction.session.current_decisions[decision.payment_id]
-    transaction.session.set_current(
-        replace(current, retry_at=None, lapses_at=None, overdue_at=overdue_at)
-    )
+    current = session.current_decisions[decision.payment_id]
+    session.set_current(replace(current, retry_at=None, lapses_at=None, overdue_at=overdue_at))
     return pending
 
 
 def _pending_attempt(decision: Decision, context: DecisionContext, now: int) -> Attempt:
-    """It describes the payment method as its last attempt did, for reports that say less."""
-    last = last_on_method(context.gate_input, decision.payment_method_id)
-    known = last.payment_method_id == decision.payment_method_id
-    of_method = ("issuer", "funding", "method", "network", "fingerprint") if known else ()
-    of_customer = ("country", "timezone", "billing_period_days")
-    fields = {name: getattr(last, name) for name in (*of_method, *of_customer)}
-    fields |= {name: getattr(decision, name) for name in _CHARGE}
+    """Copies details from the previous attempt, because the outcome's report may omit them."""
+    previous = last_on_method(context.gate_input, decision.payment_method_id)
+    is_same_method = previous.payment_method_id == decision.payment_method_id
+    copied = _CUSTOMER_FIELDS + (_METHOD_FIELDS if is_same_method else ())
     return Attempt(
-        **fields,
+        **{name: getattr(previous, name) for name in copied},
+        **{name: getattr(decision, name) for name in _CHARGE_FIELDS},
         attempted_at=to_datetime(now),
         status="pending",
         processor=decision.route.processor if decision.route else None,
@@ -139,7 +130,7 @@ def _pending_attempt(decision: Decision, context: DecisionContext, now: int) -> 
 
 def _allowed(decision: Decision, pending: Attempt) -> Confirmation:
     return Confirmation(
-        **{name: getattr(decision, name) for name in (*_CHARGE, "idempotency_key", "route")},
+        **{name: getattr(decision, name) for name in (*_CHARGE_FIELDS, "idempotency_key", "route")},
         allowed=True,
         reason=Reason.ALLOWED.value,
         explanation="Charge now, with this idempotency key.",
@@ -153,6 +144,6 @@ def _refused(decision: Decision, reason: str, current: Decision | None = None) -
         decision_id=decision.decision_id,
         payment_id=decision.payment_id,
         reason=str(reason),
-        explanation=_REFUSALS.get(reason) or REASON_TEXT[Reason(reason)][0],
+        explanation=_REFUSAL_TEXT.get(reason) or REASON_TEXT[Reason(reason)][0],
         current=current,
     )

@@ -1,4 +1,6 @@
-"""What the ledger remembers of a decision, and whether that decision is still right."""
+"""What the ledger keeps about a payment's current decision, and whether it is still valid."""
+
+import hashlib
 
 from recoup.domain.decisions import CurrentDecision, Decision
 from recoup.domain.records import Attempt
@@ -9,85 +11,91 @@ from recoup.policy_gate.policy import Policy
 from recoup.policy_gate.policy_schema import EffectivePolicy
 from recoup.scheduling.context import DecisionContext
 from recoup.scheduling.routing import route_for
-from recoup.serving.loading import basis_digest
 
 
-def current_of(
+def from_decision(
     decision: Decision, context: DecisionContext, result: GateResult, policy: Policy
 ) -> CurrentDecision:
-    gate_input, s, token = context.gate_input, result.state, result.payment_method_id
-    own = [
-        attempt for attempt in gate_input.attempts if attempt.payment_id == gate_input.payment_id
-    ]
-    contacted = context.current.contact_since if context.current else None
+    gate_input, state, token = context.gate_input, result.state, result.payment_method_id
+    attempts = [one for one in gate_input.attempts if one.payment_id == gate_input.payment_id]
+    is_new_token = all(attempt.payment_method_id != token for attempt in attempts)
+    outcome_unknown = state.unresolved or state.may_have_charged
+    contact_since = context.current.contact_since if context.current else None
+    if state.paid or state.closed:
+        settled_from = gate_input.now
+    else:
+        settled_from = state.first_failed_at + days(result.effective.window_days)
     return CurrentDecision(
         payment_id=gate_input.payment_id,
         decision_id=decision.decision_id,
         action=decision.action,
         rule_id=decision.rule_id,
-        basis=basis_digest(context, result, policy),
-        attempts=context.attempt_count,
+        basis=_basis_digest(context, result, policy),
+        attempts=len(attempts),
         instructions=context.instructions,
         dunning_ends_at=gate_input.dunning_ends_at,
         token=token,
-        other_token=token if token and all(a.payment_method_id != token for a in own) else None,
+        other_token=token if token and is_new_token else None,
         processor=decision.route.processor if decision.route else None,
         retry_at=to_micros(decision.retry_at) if decision.retry_at else None,
         lapses_at=to_micros(decision.lapses_at) if decision.lapses_at else None,
         ask_again_at=to_micros(decision.ask_again_at) if decision.ask_again_at else None,
-        overdue_at=overdue_at(own, result.effective, policy)
-        if s.unresolved or s.may_have_charged
-        else None,
-        contact_since=(contacted or gate_input.now) if decision.contact_customer else None,
-        settled_from=gate_input.now
-        if s.paid or s.closed
-        else s.first_failed_at + days(result.effective.window_days),
+        overdue_at=overdue_at(attempts, result.effective, policy) if outcome_unknown else None,
+        contact_since=(contact_since or gate_input.now) if decision.contact_customer else None,
+        settled_from=settled_from,
     )
 
 
 def overdue_at(attempts: list[Attempt], effective: EffectivePolicy, policy: Policy) -> int | None:
-    """When a person should look into the oldest unknown outcome."""
-    times = [
-        to_micros(attempt.attempted_at) for attempt in attempts if is_unresolved(attempt, policy)
-    ]
-    settling = days(effective.rail.settles_in_days) if effective.rail else 0
-    return min(times) + settling + hours(effective.execution.overdue_hours) if times else None
+    """When a person should look into the oldest attempt whose outcome is unknown."""
+    times = [to_micros(one.attempted_at) for one in attempts if is_unresolved(one, policy)]
+    settlement = days(effective.rail.settles_in_days) if effective.rail else 0
+    return min(times) + settlement + hours(effective.execution.overdue_hours) if times else None
 
 
-def at_its_time(context: DecisionContext, now: int) -> GateInput | None:
-    """The case that asks whether the live retry is still allowed; None if there is none."""
+def live_retry_input(context: DecisionContext, now: int) -> GateInput | None:
+    """The gate input that proposes the live retry's time, or None if there is no live retry."""
     current = context.current
     if current is None or current.retry_at is None or now >= (current.lapses_at or 0):
         return None
     return context.gate_input._replace(now=now, proposed_at=max(current.retry_at, now))
 
 
-def same_route(
-    gate_input: GateInput, result: GateResult, current: CurrentDecision, policy: Policy
-) -> bool:
-    if not isinstance(result.ruling, Permit):
+def permitted_on_same_route(context: DecisionContext, result: GateResult, policy: Policy) -> bool:
+    """Whether the gate permits a retry, and it would go to the current decision's processor."""
+    if context.current is None or not isinstance(result.ruling, Permit):
         return False
-    return (
-        route_for(gate_input, result.ruling, result.payment_method_id, policy).processor
-        == current.processor
-    )
+    route = route_for(context.gate_input, result.ruling, result.payment_method_id, policy)
+    return route.processor == context.current.processor
 
 
-def retry_stands(context: DecisionContext, result: GateResult, policy: Policy) -> bool:
-    """`result` is on the case from `at_its_time`."""
+def retry_is_valid(context: DecisionContext, result: GateResult, policy: Policy) -> bool:
+    """Whether the live retry can be kept. `result` is the gate's answer to `live_retry_input`."""
     current = context.current
-    if current is None or current.basis != basis_digest(context, result, policy):
+    if current is None or current.basis != _basis_digest(context, result, policy):
         return False
-    return same_route(context.gate_input, result, current, policy)
+    return permitted_on_same_route(context, result, policy)
 
 
-def refusal_stands(old: CurrentDecision | None, new: CurrentDecision, now: int) -> bool:
-    if old is None or new.action == "retry":
-        return False
-    same = (old.action, old.rule_id, old.basis, old.overdue_at) == (
-        new.action,
-        new.rule_id,
-        new.basis,
-        new.overdue_at,
+def repeats_refusal(old: CurrentDecision, new: CurrentDecision, now: int) -> bool:
+    """Whether `new` only repeats the refusal `old`, which then need not be superseded."""
+    return (
+        new.action != "retry"
+        and (old.action, old.rule_id, old.basis) == (new.action, new.rule_id, new.basis)
+        and old.overdue_at == new.overdue_at
+        and (old.ask_again_at is None or now < old.ask_again_at)
     )
-    return same and (old.ask_again_at is None or now < old.ask_again_at)
+
+
+def _basis_digest(context: DecisionContext, result: GateResult, policy: Policy) -> str:
+    """A digest of a decision's inputs, apart from the clock and the card's other payments.
+
+    The digest is stored, so changing how it is computed would supersede every live retry.
+    """
+    state = result.state
+    counts = (state.attempts, state.retries, state.declines)
+    history = (state.last_at, *counts, state.bucket, state.just_updated)
+    charge = (result.payment_method_id, state.amount_due, state.dunning_ends_at)
+    proposal = (context.instructions.proposed_at, context.instructions.actor)
+    text = repr((policy.digest, history, charge, proposal))
+    return hashlib.blake2b(text.encode(), digest_size=8).hexdigest()

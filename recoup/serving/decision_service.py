@@ -1,8 +1,7 @@
-"""Where every caller comes to decide: HTTP, the command line, Python and the worker."""
+"""The one entry point for decisions, used by HTTP, the command line, Python and the worker."""
 
-import gc
 from collections.abc import Callable, Iterable, Sequence
-from contextlib import nullcontext, suppress
+from contextlib import suppress
 from typing import TypeVar
 
 from sqlalchemy import Connection
@@ -16,19 +15,24 @@ from recoup.ledger.session import Key, LedgerSession, TooManyFactsError, Unlocke
 from recoup.ledger.timeline import Timeline, timeline
 from recoup.policy_gate.policy import Policy
 from recoup.scheduling.deployment import Deployment
-from recoup.serving.jobs import Confirm, Job, JobResult, Review, is_dry, keys_for, work
+from recoup.serving.admission import Admitted, admit
+from recoup.serving.confirmation import confirm
+from recoup.serving.jobs import Confirm, Job, JobResult, Review, is_dry_run
+from recoup.serving.loading import job_keys, load_scheduling_facts
 from recoup.serving.transaction import DecisionTransaction
 
 T = TypeVar("T")
 
-_REVIEWS_AT_ONCE = 1000
-_LOCKING_TRIES = 20
-# Deciding on this many leaves the disk idle for some milliseconds, in which it can tidy up.
-_LONG_FROM_KEYS = 24
+_MAX_REVIEWS = 1000
+_MAX_LOCK_ATTEMPTS = 20
 
 
 class DecisionService:
-    """`deployment` may be replaced at any time; a transaction keeps the one that it began with."""
+    """Decides payments against one ledger and one policy.
+
+    `deployment` may be replaced at any time: a transaction keeps the one that it began with.
+    `on_commit` is called with each transaction's new decisions.
+    """
 
     def __init__(
         self,
@@ -37,37 +41,55 @@ class DecisionService:
         deployment: Deployment | None = None,
         clock: Callable[[], int] = system_clock,
     ) -> None:
-        self.ledger, self.policy, self.deployment, self.clock = (
-            ledger,
-            policy,
-            deployment or Deployment(),
-            clock,
-        )
-        self.on_commit: Callable[[Iterable[Decision]], None] = lambda made: None
-        self._policy_kept = False
+        self.ledger, self.policy, self.clock = ledger, policy, clock
+        self.deployment = deployment or Deployment()
+        self.on_commit: Callable[[Iterable[Decision]], None] = lambda decisions: None
+        self._policy_is_stored = False
 
     def handle(self, jobs: Sequence[Job]) -> list[JobResult]:
-        """Jobs share one commit, and a bad one gets its error without harming the rest."""
-        outcomes = self._handle(jobs)
-        if self.policy.routes and any(map(_is_about_a_processor, jobs)):
-            # The retries that are furthest off are rerouted when they are confirmed.
+        """Runs the jobs with one commit. A job that fails gets its exception as its result."""
+        results = self._run_isolating_errors(jobs)
+        if self.policy.routes and any(map(_reports_processor_status, jobs)):
+            # This reroutes the nearest retries. Later ones are rerouted when they are confirmed.
             with suppress(LedgerUnavailableError):
                 self._review(lookups.next_retries)
-        return outcomes
+        return results
+
+    def _run_transaction(
+        self, jobs: Sequence[Job], keys: set[Key], complete: bool
+    ) -> list[JobResult]:
+        """The path of every request: load, admit, gate, schedule, store."""
+        writes = not all(map(is_dry_run, jobs))
+        with self.ledger.writing() if writes else self.ledger.reading() as connection:
+            session = LedgerSession(connection, keys, self.clock, locking=writes, complete=complete)
+            load_scheduling_facts(session, jobs, self.policy)
+            admitted = admit(jobs, session)
+            transaction = DecisionTransaction(session, self.policy, self.deployment)
+            for contexts in transaction.rounds(admitted.requests):
+                gated = transaction.gate(contexts)
+                decisions = transaction.schedule(gated)
+                transaction.store(gated, decisions)
+            results = _finish_jobs(jobs, admitted, transaction)
+            transaction.flush()
+            if transaction.new_decisions and not self._policy_is_stored:
+                lookups.store_policy(connection, self.policy, session.now)
+        self._policy_is_stored |= bool(transaction.new_decisions)
+        self.on_commit(transaction.new_decisions.values())
+        return results
 
     def decide(self, request: Request) -> Decision:
-        return expect(Decision, self.handle([request])[0])
+        return unwrap(Decision, self.handle([request])[0])
 
     def decide_many(
         self, items: Sequence[Request | InvalidInputError]
     ) -> list[Decision | InvalidInputError]:
         return batch_results(items, self.handle([one for one in items if isinstance(one, Request)]))
 
-    def record(self, news: FactBatch) -> Receipt:
-        return expect(Receipt, self.handle([news])[0])
+    def record(self, facts: FactBatch) -> Receipt:
+        return unwrap(Receipt, self.handle([facts])[0])
 
     def confirm(self, decision_id: str) -> Confirmation:
-        return expect(Confirmation, self.handle([Confirm(self.decision(decision_id))])[0])
+        return unwrap(Confirmation, self.handle([Confirm(self.decision(decision_id))])[0])
 
     def decision(self, decision_id: str) -> Decision:
         with self.ledger.reading() as connection:
@@ -83,12 +105,14 @@ class DecisionService:
     def queue(
         self, name: lookups.Queue, after: str | None = None, limit: int = 100
     ) -> lookups.Page:
+        """One page of a queue."""
         if name == "due":
             self.replace_lapsed()
         with self.ledger.reading() as connection:
             return lookups.queue(connection, name, self.clock(), after, limit)
 
     def list_queue(self, name: lookups.Queue) -> list[Decision]:
+        """The whole of a queue."""
         pages = [self.queue(name, None, lookups.MAX_PAGE)]
         while pages[-1].cursor:
             pages.append(self.queue(name, pages[-1].cursor, lookups.MAX_PAGE))
@@ -99,80 +123,78 @@ class DecisionService:
             return lookups.changes(connection, after, limit)
 
     def replace_lapsed(self) -> None:
-        """Without this, a payment whose retry nobody confirmed would never come up again."""
+        """Decides again the payments whose retry was not confirmed in time."""
         self._review(lookups.lapsed)
 
-    def _review(self, find: Callable[[Connection, int, int], list[str]]) -> None:
+    def _review(self, find_payments: Callable[[Connection, int, int], list[str]]) -> None:
         with self.ledger.reading() as connection:
-            payment_ids = find(connection, self.clock(), _REVIEWS_AT_ONCE)
-        self._handle([Review(payment_id) for payment_id in payment_ids])
+            payment_ids = find_payments(connection, self.clock(), _MAX_REVIEWS)
+        self._run_isolating_errors([Review(payment_id) for payment_id in payment_ids])
 
-    def _handle(self, jobs: Sequence[Job], complete: bool = True) -> list[JobResult]:
+    def _run_isolating_errors(self, jobs: Sequence[Job], complete: bool = True) -> list[JobResult]:
+        """If the transaction fails, runs each half of the jobs alone, to find the one at fault."""
         try:
-            return self._transact(jobs, complete) if jobs else []
+            return self._run_with_locks(jobs, complete) if jobs else []
         except LedgerUnavailableError as error:
             return [error] * len(jobs)
         except Exception as error:
-            if len(jobs) > 1:
-                return self._handle(jobs[: len(jobs) // 2]) + self._handle(jobs[len(jobs) // 2 :])
-            return (
-                self._handle(jobs, False)
-                if complete and isinstance(error, TooManyFactsError)
-                else [error]
-            )
+            if middle := len(jobs) // 2:
+                halves = (jobs[:middle], jobs[middle:])
+                return [result for half in halves for result in self._run_isolating_errors(half)]
+            if complete and isinstance(error, TooManyFactsError):
+                # The job's facts can still be stored, and the gate answers `history_too_long`.
+                return self._run_isolating_errors(jobs, complete=False)
+            return [error]
 
-    def _transact(self, jobs: Sequence[Job], complete: bool) -> list[JobResult]:
-        keys, writes = {key for job in jobs for key in keys_for(job)}, not all(map(is_dry, jobs))
-        for _ in range(_LOCKING_TRIES):
+    def _run_with_locks(self, jobs: Sequence[Job], complete: bool) -> list[JobResult]:
+        """Starts again with more keys whenever loading reaches a card that was not locked."""
+        keys = {key for job in jobs for key in job_keys(job)}
+        for _ in range(_MAX_LOCK_ATTEMPTS):
             try:
-                return self._sit(jobs, keys, writes, complete)
-            except UnlockedKeysError as wider:
-                keys = wider.keys
+                return self._run_transaction(jobs, keys, complete)
+            except UnlockedKeysError as error:
+                keys = error.keys
         raise LedgerUnavailableError("the payment's records keep changing; try again")
 
-    def _sit(
-        self, jobs: Sequence[Job], keys: set[Key], writes: bool, complete: bool
-    ) -> list[JobResult]:
-        file = self.ledger.file
-        with self.ledger.writing() if writes else self.ledger.reading() as connection:
-            session = LedgerSession(connection, keys, self.clock, locking=writes, complete=complete)
-            transaction = DecisionTransaction(session, self.policy, self.deployment)
-            is_long = writes and len(keys) >= _LONG_FROM_KEYS
-            with file.copying_log() if file and is_long else nullcontext():
-                outcomes = work(jobs, transaction)
-                transaction.close()
-            if transaction.made and not self._policy_kept:
-                lookups.keep_policy(connection, self.policy, session.now)
-        self._policy_kept |= bool(transaction.made)
-        self.on_commit(transaction.made.values())
-        return outcomes
+
+def _finish_jobs(
+    jobs: Sequence[Job], admitted: Admitted, transaction: DecisionTransaction
+) -> list[JobResult]:
+    """Runs the dry runs, reviews and confirmations, and returns every job's result in order."""
+    results: dict[int, JobResult] = {**admitted.errors, **transaction.answers()}
+    results.update(transaction.dry_run(admitted.dry_runs))
+    transaction.review(job.payment_id for job in jobs if isinstance(job, Review))
+    transaction.review_affected()
+    for index, job in enumerate(jobs):
+        if isinstance(job, Confirm):
+            results[index] = confirmation = confirm(job.decision, transaction)
+            if job.then:
+                job.then(transaction.session, confirmation)
+        elif index in admitted.new_facts:
+            results[index] = transaction.receipt(admitted.new_facts[index])
+    return [results.get(index) for index in range(len(jobs))]
 
 
-def expect(kind: type[T], outcome: JobResult) -> T:
-    if isinstance(outcome, Exception):
-        raise outcome
-    assert isinstance(outcome, kind)
-    return outcome
+def unwrap(expected: type[T], result: JobResult) -> T:
+    """Returns a job's result, or raises it if it is an exception."""
+    if isinstance(result, Exception):
+        raise result
+    assert isinstance(result, expected)
+    return result
 
 
 def batch_results(
-    items: Sequence[Request | InvalidInputError], outcomes: Sequence[JobResult]
+    items: Sequence[Request | InvalidInputError], results: Sequence[JobResult]
 ) -> list[Decision | InvalidInputError]:
-    """Put the outcomes of a batch's good items among the errors of its bad ones.
+    """Merges the results of a batch's valid items with the errors of its invalid ones, in order.
 
-    Only an item's own fault stays in its place: an outage is raised for the whole batch.
+    Any error other than invalid input, such as an outage, is raised for the whole batch.
     """
-    rest = iter(outcomes)
-    results = [next(rest) if isinstance(item, Request) else item for item in items]
-    return [one if isinstance(one, InvalidInputError) else expect(Decision, one) for one in results]
+    remaining = iter(results)
+    merged = [next(remaining) if isinstance(item, Request) else item for item in items]
+    return [one if isinstance(one, InvalidInputError) else unwrap(Decision, one) for one in merged]
 
 
-def _is_about_a_processor(job: Job) -> bool:
-    events = job.events if isinstance(job, FactBatch | Request) and not is_dry(job) else []
+def _reports_processor_status(job: Job) -> bool:
+    events = job.events if isinstance(job, FactBatch | Request) and not is_dry_run(job) else []
     return any(event.type in ("processor_down", "processor_up") for event in events)
-
-
-def calm_the_collector() -> None:
-    """For a process that will only decide: what start-up made stays, and batches make no cycles."""
-    gc.freeze()
-    gc.set_threshold(50_000, 20, 20)

@@ -1,4 +1,4 @@
-"""Keeps a running service's lineup in step with the registry."""
+"""Keeps a running service's champion and experiments in step with the model registry."""
 
 import logging
 import tempfile
@@ -27,7 +27,7 @@ RETRY_BROKEN_SECONDS = 60
 
 @dataclass(frozen=True)
 class BrokenModel:
-    """Stands in for a version that will not load, so that its decisions say so."""
+    """Replaces a model that will not load. Its decisions fall back with `model_failed`."""
 
     version: str
 
@@ -35,8 +35,11 @@ class BrokenModel:
         return ["model_failed"] * len(permits)
 
 
-class _Seen(Struct, frozen=True):
-    """What a store last said. `stamp` is the store's own when it said so."""
+class _RegistrySnapshot(Struct, frozen=True):
+    """The registry's state when last read, cached in the home as `models/seen.json`.
+
+    `stamp` changes whenever the MLflow store does, so an equal stamp saves reading it again.
+    """
 
     store: str
     stamp: str | None
@@ -45,46 +48,48 @@ class _Seen(Struct, frozen=True):
 
 
 class DeploymentSource:
+    """Builds a Deployment from the registry, loading each model version only once."""
+
     def __init__(self, tracking_uri: str, home: Path) -> None:
         self._registry, self._file = Registry(tracking_uri, home), home / "models" / "seen.json"
         store = self._registry.store
         self._store_name = "home" if store.file and store.file.parent == home else store.shown
-        self._seen = self._read_seen()
+        self._snapshot = self._load_snapshot()
         self._deployment: Deployment | None = None
         self._models: dict[tuple[int, str], TimingModel] = {}
         self._built_at = 0.0
 
     def refresh(self) -> Deployment:
-        """The same object for as long as nothing has changed.
+        """Returns the current deployment, which is the same object until the registry changes.
 
         Raises RegistryUnavailableError if MLflow is down, except on the first call, which can
-        start from what the home last saw.
+        start from the snapshot in the home.
         """
         try:
-            seen = self._look()
+            snapshot = self._read_registry()
         except RegistryUnavailableError as error:
-            if self._deployment is not None or self._seen is None:
+            if self._deployment is not None or self._snapshot is None:
                 raise
             logger.warning("%s; starting with the models last seen", error)
-            seen = self._seen
+            snapshot = self._snapshot
         broken = any(isinstance(model, BrokenModel) for model in self._models.values())
         try_again = broken and time.monotonic() - self._built_at > RETRY_BROKEN_SECONDS
         if (
             self._deployment is None
-            or not self._seen
-            or seen.state != self._seen.state
+            or not self._snapshot
+            or snapshot.state != self._snapshot.state
             or try_again
         ):
-            self._deployment = self._build(seen.state)
-        if seen != self._seen:
-            self._keep(seen)
+            self._deployment = self._build(snapshot.state)
+        if snapshot != self._snapshot:
+            self._save_snapshot(snapshot)
         return self._deployment
 
-    def _look(self) -> _Seen:
+    def _read_registry(self) -> _RegistrySnapshot:
         stamp = self._registry.store.stamp()
-        if stamp and self._seen and stamp == self._seen.stamp:
-            return self._seen
-        return _Seen(self._store_name, stamp, self._registry.state())
+        if stamp and self._snapshot and stamp == self._snapshot.stamp:
+            return self._snapshot
+        return _RegistrySnapshot(self._store_name, stamp, self._registry.state())
 
     def _build(self, state: RegistryState) -> Deployment:
         used: dict[tuple[int, str], TimingModel] = {}
@@ -97,7 +102,8 @@ class DeploymentSource:
             return used[key]
 
         deployment = Deployment(
-            model(state.champion) if state.champion else None, trials(state, model)
+            model(state.champion) if state.champion else None,
+            [LoadedExperiment(experiment, model) for experiment in active(state)],
         )
         self._models, self._built_at = used, time.monotonic()
         return deployment
@@ -106,52 +112,48 @@ class DeploymentSource:
         try:
             model = self._registry.load(version, state)
         except (BrokenModelError, NotFoundError) as error:
-            logger.error("%s; the rules time its retries", error)
+            logger.error("%s; its retries are scheduled by rules instead", error)
             return BrokenModel(version)
         model.warm_up()
         return model
 
-    def _read_seen(self) -> _Seen | None:
+    def _load_snapshot(self) -> _RegistrySnapshot | None:
         try:
-            seen = msgspec.json.decode(self._file.read_bytes(), type=_Seen)
+            snapshot = msgspec.json.decode(self._file.read_bytes(), type=_RegistrySnapshot)
         except (OSError, msgspec.DecodeError):
             return None
-        return seen if seen.store == self._store_name and seen.format == 1 else None
+        return snapshot if snapshot.store == self._store_name and snapshot.format == 1 else None
 
-    def _keep(self, seen: _Seen) -> None:
-        self._seen = seen
+    def _save_snapshot(self, snapshot: _RegistrySnapshot) -> None:
+        self._snapshot = snapshot
         if self._registry.store.is_absent:
             return
-        # A home that cannot be written costs only the quick start.
+        # The snapshot is only a cache, so a read-only home is not an error.
         with suppress(OSError):
             self._registry.home.mkdir(mode=0o700, parents=True, exist_ok=True)
             self._file.parent.mkdir(exist_ok=True)
             with tempfile.NamedTemporaryFile(dir=self._file.parent, delete=False) as draft:
-                draft.write(msgspec.json.encode(seen))
+                draft.write(msgspec.json.encode(snapshot))
             Path(draft.name).replace(self._file)
 
 
-logger = logging.getLogger(__name__)
-
-
 class DeploymentUpdater:
+    """Gives a DecisionService the latest deployment each time `update` is called."""
+
     def __init__(self, service: DecisionService, refresh: Callable[[], Deployment]) -> None:
         self._service, self._refresh = service, refresh
         self.registry_up = True
 
     def update(self) -> None:
-        """If the registry cannot be read, the models in service stay."""
+        """If the registry cannot be read, the service keeps its current models."""
         try:
             self._service.deployment = self._refresh()
         except Exception as error:
             if self.registry_up:
                 logger.warning(
-                    "MLflow did not answer, so the models in service stay: %s", type(error).__name__
+                    "MLflow did not answer, so the current models are kept: %s",
+                    type(error).__name__,
                 )
             self.registry_up = False
         else:
             self.registry_up = True
-
-
-def trials(state: "RegistryState", model: Callable[[str], TimingModel]) -> list[LoadedExperiment]:
-    return [LoadedExperiment(one, model) for one in active(state)]

@@ -11,12 +11,13 @@ from recoup.domain.records import Attempt, Event
 from recoup.ledger import schema
 from recoup.ledger.session import LedgerSession
 from recoup.policy_gate.merging import identities
-from recoup.serving.admission import admissible
+from recoup.serving.admission import admissible_attempts
 from recoup.serving.decision_service import DecisionService
 
-# Large commits are quicker, but a service that uses the ledger has to wait for each.
-_AT_ONCE, _AT_ONCE_IN_SERVICE = 25_000, 2000
-_REPORTED_EVERY = 50_000
+# Large commits are quicker, but a running service has to wait for each one.
+_CHUNK_ROWS = 25_000
+_CHUNK_ROWS_IN_SERVICE = 2000
+_PROGRESS_EVERY_ROWS = 50_000
 
 
 def import_history(
@@ -26,21 +27,23 @@ def import_history(
     progress: Callable[[str], None],
 ) -> int:
     """Returns how many facts were new. A log that conflicts with the ledger adds none."""
-    # A card's attempts go in together, so no part has to read back the parts before it.
+    # A card's attempts go in together, so no chunk has to read back the earlier chunks.
     rows = attempts.sort_values(["payment_method_id", "attempted_at"])
-    size = _AT_ONCE_IN_SERVICE if _has_rows(service, schema.decisions) else _AT_ONCE
+    size = _CHUNK_ROWS_IN_SERVICE if _has_rows(service, schema.decisions) else _CHUNK_ROWS
     if _has_rows(service, schema.facts):
-        for part in _parts(rows, size, lambda done: progress(f"Checked {done}")):
-            _check(service, part)
-    # Events go first: an attempt seen without the news that it was paid could earn a retry.
+        for chunk in _chunks(rows, size, lambda done: progress(f"Checked {done}")):
+            _refuse_conflicts(service, chunk)
+    # Events go first: a failure stored before its `payment_paid` event could be given a retry.
     stored = service.record(FactBatch(events=list(events))).stored if events else 0
-    parts = _parts(rows, size, lambda done: progress(f"Stored {done}"))
-    return stored + sum(service.record(FactBatch(attempts=part)).stored for part in parts)
+    chunks = _chunks(rows, size, lambda done: progress(f"Stored {done}"))
+    return stored + sum(service.record(FactBatch(attempts=chunk)).stored for chunk in chunks)
 
 
-def _parts(rows: pd.DataFrame, size: int, report: Callable[[str], None]) -> Iterator[list[Attempt]]:
+def _chunks(
+    rows: pd.DataFrame, size: int, report: Callable[[str], None]
+) -> Iterator[list[Attempt]]:
     for start in range(0, len(rows), size):
-        if start and start % _REPORTED_EVERY == 0:
+        if start and start % _PROGRESS_EVERY_ROWS == 0:
             report(f"{start:,} of {len(rows):,} attempts")
         yield attempts_of(rows.iloc[start : start + size])
 
@@ -50,9 +53,9 @@ def _has_rows(service: DecisionService, table: sa.Table) -> bool:
         return connection.scalar(sa.func.max(table.c.id)) is not None
 
 
-def _check(service: DecisionService, attempts: list[Attempt]) -> None:
+def _refuse_conflicts(service: DecisionService, attempts: list[Attempt]) -> None:
     keys = {key for attempt in attempts for key in identities(attempt)}
     with service.ledger.reading() as connection:
-        admissible(
+        admissible_attempts(
             attempts, LedgerSession(connection, keys, service.clock, locking=False, complete=False)
         )

@@ -1,4 +1,4 @@
-"""Starts the service: in this process for good, or beside it for a while."""
+"""Starts the HTTP service, either in place of this process or as a temporary child process."""
 
 import http.client
 import json
@@ -20,8 +20,8 @@ _START_SECONDS = 180
 
 
 def serve(target: str, address: str, port: int, folder: Path) -> NoReturn:
-    """Become `bentoml serve`. `folder` is its scratch space."""
-    # A worker scores small batches, for which extra threads only get in each other's way.
+    """Replaces this process with `bentoml serve`, which uses `folder` for scratch files."""
+    # A worker scores small batches, where extra threads cost more than they save.
     variables = {"OMP_NUM_THREADS": "1", **os.environ, "BENTOML_HOME": str(folder)}
     # Workers import from their working folder first, so it must not be the user's.
     where = ["--host", address, "--port", str(port), "--working-dir", str(folder)]
@@ -30,6 +30,7 @@ def serve(target: str, address: str, port: int, folder: Path) -> NoReturn:
 
 
 def free_address(host: str, port: int) -> str:
+    """Resolves `host` to an IP address, and checks that the port is free on it."""
     try:
         family, _, _, _, address = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0]
         with socket.create_server(address, family=family):
@@ -44,7 +45,7 @@ def free_port() -> int:
 
 
 @dataclass(frozen=True)
-class Running:
+class RunningService:
     """A service on this machine's loopback address."""
 
     port: int
@@ -57,7 +58,7 @@ class Running:
         return f"http://127.0.0.1:{self.port}"
 
     def call(self, method: str, path: str, body: object = None) -> tuple[int, Any]:
-        """The status, and the answer if it is JSON."""
+        """Returns the status and the response body, which is decoded if it is JSON."""
         connection = http.client.HTTPConnection("127.0.0.1", self.port, timeout=60)
         headers = {"Authorization": f"Bearer {self.api_key}", "Content-Type": "application/json"}
         try:
@@ -69,21 +70,26 @@ class Running:
             connection.close()
 
 
-def running(environment: Mapping[str, str], *options: str) -> AbstractContextManager[Running]:
-    """`recoup serve` with these variables on top of ours, on a free port, once it is ready."""
+def running(
+    environment: Mapping[str, str], *options: str
+) -> AbstractContextManager[RunningService]:
+    """Runs `recoup serve` on a free port with extra variables, and waits until it is ready."""
     port = free_port()
     command = [sys.executable, "-P", "-m", "recoup", "serve", "--port", str(port), *options]
     return started(command, port, environment)
 
 
 @contextmanager
-def started(command: list[str], port: int, environment: Mapping[str, str]) -> Iterator[Running]:
+def started(
+    command: list[str], port: int, environment: Mapping[str, str]
+) -> Iterator[RunningService]:
+    """Runs any command that serves Recoup on `port`, and stops it when the block ends."""
     key = environment.get("RECOUP_API_KEY") or os.urandom(16).hex()
     variables = {**os.environ, **environment, "RECOUP_API_KEY": key}
     with tempfile.NamedTemporaryFile(suffix=".log") as output:
         process = subprocess.Popen(command, env=variables, stdout=output, stderr=output)
         try:
-            yield _once_ready(Running(port, key, process, Path(output.name)))
+            yield _wait_until_ready(RunningService(port, key, process, Path(output.name)))
         finally:
             process.terminate()
             with suppress(subprocess.TimeoutExpired):
@@ -91,7 +97,7 @@ def started(command: list[str], port: int, environment: Mapping[str, str]) -> It
             process.kill()
 
 
-def _once_ready(service: Running) -> Running:
+def _wait_until_ready(service: RunningService) -> RunningService:
     deadline = time.monotonic() + _START_SECONDS
     while service.process.poll() is None and time.monotonic() < deadline:
         with suppress(OSError):

@@ -1,38 +1,72 @@
-"""Turns a request, or the need to look at a payment again, into a case for the gate."""
+"""The load step: reads what the jobs need from the ledger, and builds each DecisionContext."""
 
 import hashlib
 import secrets
+from collections.abc import Iterable, Sequence
 
 from msgspec.structs import replace
 
-from recoup.domain.decisions import CurrentDecision, Decision, Instructions, Request
-from recoup.domain.records import Attempt, Fact
+from recoup.domain.decisions import CurrentDecision, Decision, FactBatch, Instructions, Request
+from recoup.domain.records import Attempt, Event, Fact
 from recoup.domain.times import CLOCK_SKEW, to_micros
 from recoup.ledger.rows import body_of
-from recoup.ledger.session import Key, LedgerSession, LinkedHistory, links
-from recoup.policy_gate.gate import GateInput, GateResult
+from recoup.ledger.session import Key, LedgerSession, LinkedHistory, link_keys, lookup_keys
+from recoup.policy_gate.gate import GateInput
 from recoup.policy_gate.history import Reservation
+from recoup.policy_gate.merging import distinct_events, merge_reports
 from recoup.policy_gate.policy import Policy
 from recoup.scheduling.context import DecisionContext
-from recoup.serving.admission import merge_facts, time_of
+from recoup.serving.jobs import Confirm, Job, Review
 
 
 def payment_keys(payment_id: str, request: Request | Decision | None) -> list[Key]:
+    """The keys of a payment, and of the payment method that the request or decision names."""
     keys = [("payment_id", payment_id)]
     if request and request.payment_method_id:
         keys.append(("token", request.payment_method_id))
     return keys
 
 
+def job_keys(job: Job) -> list[Key]:
+    """The keys under which the ledger must be locked and read for this job."""
+    if isinstance(job, Confirm):
+        return payment_keys(job.decision.payment_id, job.decision)
+    if isinstance(job, Review):
+        return payment_keys(job.payment_id, None)
+    keys = payment_keys(job.payment_id, job) if isinstance(job, Request) else []
+    return keys + [key for fact in _facts_of(job) for key in lookup_keys(fact)]
+
+
+def load_scheduling_facts(session: LedgerSession, jobs: Sequence[Job], policy: Policy) -> None:
+    """Loads the facts that affect only when and where a retry is made.
+
+    Routing needs processor outages. The model learns a customer's pay cycle from the attempts on
+    all their payment methods.
+    """
+    if policy.routes:
+        session.load_processor_events(
+            {name for route in policy.routes for name in (route.from_processor, route.to_processor)}
+        )
+    named = {
+        attempt.customer_id
+        for job in jobs
+        if isinstance(job, Request | FactBatch)
+        for attempt in job.attempts
+        if attempt.customer_id
+    }
+    session.load_customers(named | session.customer_ids())
+
+
 def linked_history(
     payment_id: str, request: Request | None, session: LedgerSession
 ) -> LinkedHistory:
-    """A dry run's facts are in no book, so they join only its own file."""
+    """Everything that is linked to the payment through payment methods."""
     keys = payment_keys(payment_id, request)
     if request is None or not request.dry_run:
         return session.linked(keys)
-    sent: list[Fact] = [*request.attempts, *request.events]
-    linked = session.linked(keys + [key for fact in sent for key in links(fact)])
+    # A dry run's facts are not added to the session, so that no other job can see them.
+    sent = _facts_of(request)
+    linked = session.linked(keys + [key for fact in sent for key in link_keys(fact)])
     return linked._replace(facts=linked.facts | {body_of(fact): fact for fact in sent})
 
 
@@ -43,21 +77,22 @@ def load_context(
     session: LedgerSession,
     policy: Policy,
 ) -> DecisionContext:
+    """Builds the payment's context. `request` is None for a review or a confirmation."""
     as_of = request.as_of if request else None
     now = to_micros(as_of) if as_of else session.now
-    facts = [*_with_customers(payment_id, linked, session).values(), *session.processor_events]
+    facts = [*_with_customer_facts(payment_id, linked, session), *session.processor_events]
     if as_of:
-        facts = [fact for fact in facts if time_of(fact) <= now + CLOCK_SKEW]
+        facts = [fact for fact in facts if _time_of(fact) <= now + CLOCK_SKEW]
     attempts, events = merge_facts(facts, policy)
     current = session.current_decisions.get(payment_id)
-    count = sum(attempt.payment_id == payment_id for attempt in attempts)
-    instructions = _instructions(request, current, count, now)
-    proposed = instructions.proposed_at
-    if proposed is None and instructions.actor:
-        proposed = now
-    elif proposed is not None and not as_of and now - CLOCK_SKEW <= proposed < now:
-        # The caller's "now" is a moment behind ours by the time it arrives.
-        now = proposed
+    attempt_count = sum(attempt.payment_id == payment_id for attempt in attempts)
+    instructions = _instructions(request, current, attempt_count)
+    proposed_at = instructions.proposed_at
+    if proposed_at is None and instructions.actor:
+        proposed_at = now
+    elif proposed_at is not None and not as_of and now - CLOCK_SKEW <= proposed_at < now:
+        # A caller that proposes "now" is a moment behind our clock by the time the call arrives.
+        now = proposed_at
     gate_input = GateInput(
         payment_id,
         now,
@@ -67,45 +102,42 @@ def load_context(
         instructions.payment_method_id,
         instructions.amount_due_minor,
         _dunning_end(request, current, now),
-        proposed,
+        proposed_at,
         manual=instructions.actor is not None,
         incomplete=not session.complete,
     )
-    return DecisionContext(gate_input, _new_id(gate_input, request), request, instructions, current)
+    decision_id = _new_decision_id(gate_input, request)
+    return DecisionContext(gate_input, decision_id, request, instructions, current)
 
 
-def without_proposal(context: DecisionContext) -> DecisionContext:
-    """Only a request proposes a time: a remembered proposal just keeps its own retry alive."""
-    instructions = replace(context.instructions, proposed_at=None, actor=None, override_reason=None)
-    return context._replace(
-        gate_input=context.gate_input._replace(proposed_at=None, manual=False),
-        instructions=instructions,
-    )
+def merge_facts(facts: Sequence[Fact], policy: Policy) -> tuple[list[Attempt], list[Event]]:
+    """Merges repeated reports into one record each. The order of the facts does not matter."""
+    reports = [fact for fact in facts if isinstance(fact, Attempt)]
+    events = distinct_events([fact for fact in facts if isinstance(fact, Event)])
+    return merge_reports(reports, events, policy), events
 
 
-def basis_digest(context: DecisionContext, result: GateResult, policy: Policy) -> str:
-    """A digest of what a decision rests on, apart from the clock and the card's other payments."""
-    s = result.state
-    history = (s.last_at, s.attempts, s.retries, s.declines, s.bucket, s.just_updated)
-    charge = (result.payment_method_id, s.amount_due, s.dunning_ends_at)
-    asked_for = (context.instructions.proposed_at, context.instructions.actor)
-    words = repr((policy.digest, history, charge, asked_for))
-    return hashlib.blake2b(words.encode(), digest_size=8).hexdigest()
+def _facts_of(job: Request | FactBatch) -> list[Fact]:
+    return [*job.attempts, *job.events]
 
 
-def _with_customers(
+def _time_of(fact: Fact) -> int:
+    return to_micros(fact.attempted_at if isinstance(fact, Attempt) else fact.occurred_at)
+
+
+def _with_customer_facts(
     payment_id: str, linked: LinkedHistory, session: LedgerSession
-) -> dict[str, Fact]:
-    customers = {
-        f.customer_id
-        for f in linked.facts.values()
-        if isinstance(f, Attempt) and f.payment_id == payment_id
+) -> Iterable[Fact]:
+    keys = {
+        ("customer_id", fact.customer_id)
+        for fact in linked.facts.values()
+        if isinstance(fact, Attempt) and fact.payment_id == payment_id and fact.customer_id
     }
-    return session.with_keys(("customer_id", one) for one in customers if one) | linked.facts
+    return (session.with_keys(keys) | linked.facts).values()
 
 
 def _dunning_end(request: Request | None, current: CurrentDecision | None, now: int) -> int | None:
-    """It can be moved until it has passed."""
+    """A request can move the end of dunning, unless that time has already passed."""
     known = current.dunning_ends_at if current else None
     if request is None or request.dunning_ends_at is None or (known is not None and known < now):
         return known
@@ -113,6 +145,7 @@ def _dunning_end(request: Request | None, current: CurrentDecision | None, now: 
 
 
 def _reservations(payment_id: str, linked: LinkedHistory, now: int) -> list[Reservation]:
+    """The live retries of the other linked payments, which count towards the card's limits."""
     return [
         Reservation(current.payment_id, current.token, current.retry_at)
         for current in linked.current_decisions
@@ -124,26 +157,26 @@ def _reservations(payment_id: str, linked: LinkedHistory, now: int) -> list[Rese
 
 
 def _instructions(
-    request: Request | None, current: CurrentDecision | None, attempts: int, now: int
+    request: Request | None, current: CurrentDecision | None, attempt_count: int
 ) -> Instructions:
-    """What the request leaves out stays as last told, until the payment's next attempt."""
-    kept = current.instructions if current and current.attempts == attempts else Instructions()
+    """A field that the request omits keeps its stored value, until the payment's next attempt."""
+    kept = current.instructions if current and current.attempts == attempt_count else Instructions()
     if request is None:
         return kept
     manual = request.trigger == "manual"
     if request.proposed_at or manual:
-        proposed = request.proposed_at and to_micros(request.proposed_at)
-        actor, why = (request.actor, request.override_reason) if manual else (None, None)
-        kept = replace(kept, proposed_at=proposed, actor=actor, override_reason=why)
+        proposed_at = request.proposed_at and to_micros(request.proposed_at)
+        actor, reason = (request.actor, request.override_reason) if manual else (None, None)
+        kept = replace(kept, proposed_at=proposed_at, actor=actor, override_reason=reason)
     due = kept.amount_due_minor if request.amount_due_minor is None else request.amount_due_minor
     token = request.payment_method_id or kept.payment_method_id
     return replace(kept, payment_method_id=token, amount_due_minor=due)
 
 
-def _new_id(gate_input: GateInput, request: Request | None) -> str:
-    """Ids rise with time, which keeps their index compact. A dry run's is the same each time."""
+def _new_decision_id(gate_input: GateInput, request: Request | None) -> str:
+    """Ids increase with time, which keeps their index compact. A dry run's id is repeatable."""
     if request and request.dry_run:
-        words = f"{gate_input.payment_id} {gate_input.now}".encode()
-        return f"dry_x{hashlib.blake2b(words, digest_size=14).hexdigest()}"
-    # The letter keeps the digits from ever passing for a card number.
+        seed = f"{gate_input.payment_id} {gate_input.now}".encode()
+        return f"dry_x{hashlib.blake2b(seed, digest_size=14).hexdigest()}"
+    # The "x" stops a run of digits from being mistaken for a card number.
     return f"dec_{gate_input.now // 1000:011x}x{secrets.token_hex(8)}"

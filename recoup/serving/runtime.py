@@ -1,4 +1,4 @@
-"""One worker process of the service: its desk, its HTTP application and its chores."""
+"""One process of the HTTP service: its DecisionService, its app and its background tasks."""
 
 import logging
 import os
@@ -14,21 +14,23 @@ from recoup.domain.records import Attempt
 from recoup.ledger.database import Ledger
 from recoup.policy_gate.policy import Policy
 from recoup.scheduling.deployment import Deployment
-from recoup.serving.decision_service import DecisionService, calm_the_collector
+from recoup.serving.decision_service import DecisionService
 from recoup.serving.deployment_source import DeploymentUpdater
-from recoup.serving.http.app import App
+from recoup.serving.http.app import build_app
 from recoup.serving.http.batcher import Batcher
-from recoup.serving.http.endpoints import Api
+from recoup.serving.http.endpoints import DecisionApi
 from recoup.serving.http.metrics import Metrics
 from recoup.serving.webhooks.endpoints import Webhooks
 
 logger = logging.getLogger(__name__)
 
-CHORE_SECONDS = 2.0
+_TASK_INTERVAL_SECONDS = 2.0
 
 
 @dataclass(frozen=True)
 class ServiceConfig:
+    """`refresh` returns the current deployment, and is called every few seconds."""
+
     database_url: str
     policy: Policy
     api_keys: list[str]
@@ -40,20 +42,25 @@ class Runtime:
     def __init__(self, config: ServiceConfig) -> None:
         self._metrics, self._stopping = Metrics(), threading.Event()
         self._service = service = DecisionService(Ledger(config.database_url), config.policy)
-        service.on_commit = self._metrics.decided
-        self._champion = DeploymentUpdater(service, config.refresh)
+        service.on_commit = self._metrics.count_decisions
+        self._updater = DeploymentUpdater(service, config.refresh)
         self._webhooks = config.webhooks(service)
-        endpoints = Api(service, Batcher(service.handle)).endpoints() + self._webhooks.endpoints()
-        self.app = App(endpoints, config.api_keys, self._metrics)
-        self._parent = os.getppid()
+        endpoints = (
+            DecisionApi(service, Batcher(service.handle)).endpoints() + self._webhooks.endpoints()
+        )
+        self.app = build_app(endpoints, config.api_keys, self._metrics)
+        self._parent_pid = os.getppid()
 
     def start(self) -> None:
         self._update_models()
-        self._service.handle([_rehearsal()])
-        calm_the_collector()
-        of_ledger = (self._service.replace_lapsed, self._webhooks.chore)
-        for chore in (self._update_models, *of_ledger, self._end_if_orphaned):
-            threading.Thread(target=self._repeat, args=(chore,), daemon=True).start()
+        self._service.handle([_warm_up_request()])
+        for task in (
+            self._update_models,
+            self._service.replace_lapsed,
+            self._webhooks.chore,
+            self._stop_if_orphaned,
+        ):
+            threading.Thread(target=self._repeat, args=(task,), daemon=True).start()
 
     def stop(self) -> None:
         self._stopping.set()
@@ -66,30 +73,30 @@ class Runtime:
         except LedgerUnavailableError:
             return False
 
-    def _repeat(self, chore: Callable[[], None]) -> None:
-        while not self._stopping.wait(CHORE_SECONDS):
+    def _repeat(self, task: Callable[[], None]) -> None:
+        while not self._stopping.wait(_TASK_INTERVAL_SECONDS):
             try:
-                chore()
+                task()
             except LedgerUnavailableError as error:
                 logger.warning("%s", error)
             except Exception:
-                logger.exception("a chore failed, and will be tried again")
+                logger.exception("a background task failed, and will be tried again")
 
     def _update_models(self) -> None:
-        self._champion.update()
+        self._updater.update()
         model = self._service.deployment.champion
-        self._metrics.registry_up.set(self._champion.registry_up)
+        self._metrics.registry_up.set(self._updater.registry_up)
         self._metrics.model_version.set(
             int(model.version) if model and model.version.isdigit() else 0
         )
 
-    def _end_if_orphaned(self) -> None:
-        """A worker whose supervisor was killed would hold the port against the next start."""
-        if os.getppid() != self._parent:
+    def _stop_if_orphaned(self) -> None:
+        """A worker whose supervisor was killed would keep the port, and block a restart."""
+        if os.getppid() != self._parent_pid:
             os.kill(os.getpid(), signal.SIGTERM)
 
 
-def _rehearsal() -> Request:
+def _warm_up_request() -> Request:
     """A dry run that loads the compiled code before any caller has to wait for it."""
     name = "recoup-start-up"
     attempt = Attempt(

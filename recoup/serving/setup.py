@@ -1,4 +1,4 @@
-"""Puts the packages together as the settings say."""
+"""Builds a DecisionService, its policy and its source of models from the settings."""
 
 from collections.abc import Callable
 from functools import partial
@@ -17,7 +17,7 @@ from recoup.settings import Settings
 
 
 def policy_in_force(source: Policy | str | Path | None) -> Policy:
-    """A replay may try out a policy that is yet to start; live decisions may not."""
+    """Loads a policy for live decisions, and refuses one whose start date is in the future."""
     policy = load_policy(source)
     if policy.effective_from > to_datetime(system_clock()).date():
         raise InvalidInputError(
@@ -28,20 +28,24 @@ def policy_in_force(source: Policy | str | Path | None) -> Policy:
 
 
 def open_service(settings: Settings, policy: Policy) -> DecisionService:
+    """A service with no model loaded."""
     return DecisionService(Ledger(settings.database_url), policy)
 
 
 def service_with_models(settings: Settings, policy: Policy) -> DecisionService:
+    """A service with the registry's current champion and experiments."""
     service = open_service(settings, policy)
     DeploymentUpdater(service, deployment_source(settings)).update()
     return service
 
 
 def deployment_source(settings: Settings) -> Callable[[], Deployment]:
+    """A function that returns the registry's current deployment."""
     return DeploymentSource(settings.tracking_uri, settings.home).refresh
 
 
 def fixed_deployment(folder: Path, version: str) -> Callable[[], Deployment]:
+    """A function that always returns the model saved in `folder`."""
     model = Model.load(folder, version)
     model.warm_up()
     return partial(Deployment, model)

@@ -37,7 +37,7 @@ def test_the_key_is_made_once_and_kept_private(home, monkeypatch):
     assert Settings.load().api_keys() == ["new", "old"]
 
 
-def test_policy_shows_the_terms_in_force_and_checks_a_file(tmp_path):
+def test_policy_shows_the_settings_in_force_and_checks_a_file(tmp_path):
     file = tmp_path / "policy.toml"
     file.write_text('version = "v2"\n[schedule]\nmax_retries = 3')
     assert "max_retries = 8" in run("policy").stdout
@@ -54,7 +54,7 @@ def test_a_policy_that_is_yet_to_start_is_not_served(tmp_path):
     assert "not in force" in run("serve", "--policy", tmp_path / "next.toml", status=1).stderr
 
 
-def test_score_answers_each_line_in_its_place_and_stores_nothing(tmp_path):
+def test_score_answers_each_line_in_order_and_stores_nothing(tmp_path):
     requests = [
         {"payment_id": "inv", "attempts": [attempt(0)], "as_of": at(1)},
         {"payment_id": "inv", "attempts": [attempt(0, "43")], "as_of": at(1)},

@@ -7,13 +7,15 @@ from tests.support.stored import stored_facts
 
 
 def test_the_columns_hold_what_joining_each_record_gives(database_url, monkeypatch):
-    monkeypatch.setattr(as_log, "_AT_ONCE", 3)
+    monkeypatch.setattr(as_log, "_CHUNK_ROWS", 3)
     billing = Billing(database_url)
-    billing.wait_for(made := billing.ask(attempt(0, issuer='Bänk "A"\u2028', three_ds=True)))
-    billing.confirm(made.decision_id)
+    billing.wait_for(decision := billing.ask(attempt(0, issuer='Bänk "A"\u2028', three_ds=True)))
+    billing.confirm(decision.decision_id)
     debit = {"payment_id": "debit", "payment_method_id": "ba", "method": "ach", "network": None}
     billing.tell(
-        attempt(billing.hours, attempt_id="ch_1", decision_id=made.decision_id, status="succeeded"),
+        attempt(
+            billing.hours, attempt_id="ch_1", decision_id=decision.decision_id, status="succeeded"
+        ),
         attempt(1, status="succeeded", **debit),
         event(9, "payment_returned", payment_id="debit", attempt_id="debit-1", response_code="R01"),
         attempt(2.0000001, payment_id="odd", propensity=1, resolved_at=at(3), initiator="customer"),

@@ -9,7 +9,7 @@ from recoup.domain.errors import InvalidInputError, LedgerUnavailableError, NotF
 from recoup.ledger import schema
 from recoup.ledger.database import Ledger
 from recoup.serving import admin
-from tests.support.racing import ask_in_step
+from tests.support.racing import decide_in_lockstep
 from tests.support.records import Billing, attempt, updated
 
 CARDS = 25
@@ -29,13 +29,13 @@ def test_a_ledger_from_a_newer_release_is_left_alone(database_url):
 
 
 @pytest.mark.parametrize("url", ["ledger.db", "sqlite://", "mysql://user:secret@localhost/db"])
-def test_a_ledger_that_could_not_keep_its_promises_is_refused(url):
+def test_a_ledger_url_that_is_not_durable_sqlite_or_postgresql_is_refused(url):
     with pytest.raises(InvalidInputError, match="URL") as refusal:
         Ledger(url)
     assert "secret" not in str(refusal.value)
 
 
-def test_two_processes_cannot_both_take_a_card_s_last_place(database_url):
+def test_two_processes_cannot_both_reserve_a_cards_last_retry(database_url):
     billing = Billing(database_url)
     for card in range(CARDS):
         # The two payments have their own tokens, so only the fingerprint joins them.
@@ -51,7 +51,7 @@ def test_two_processes_cannot_both_take_a_card_s_last_place(database_url):
     for name in "ab":
         payment_ids = [f"{name}{card}" for card in range(CARDS)]
         spawn.Process(
-            target=ask_in_step, args=(database_url, payment_ids, barrier, answers)
+            target=decide_in_lockstep, args=(database_url, payment_ids, barrier, answers)
         ).start()
     results = sorted(answers.get(timeout=90) for _ in range(2 * CARDS))
     assert results == [(card, action) for card in range(CARDS) for action in ("retry", "stop")]

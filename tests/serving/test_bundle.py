@@ -21,6 +21,8 @@ def test_a_bento_serves_its_own_code_policy_and_champion(tmp_path, home):
         assert not [name for name in archive.getnames() if name.endswith(("api_key", ".db"))]
     assert "bentoml==" in (tmp_path / "bento/env/python/requirements.txt").read_text()
 
+    assert "BENTOML_DO_NOT_TRACK" in (tmp_path / "bento/bento.yaml").read_text()
+
     port = free_port()
     command = [
         sys.executable,

@@ -61,13 +61,13 @@ def test_a_decision_is_stored_confirmed_and_followed_by_the_next(service):
 
 
 def test_callers_who_ask_at_once_get_one_decision(service):
-    asked = request("crowd")
+    asked = request("concurrent")
     with ThreadPoolExecutor(12) as pool:
         answers = list(pool.map(lambda _: service.call("POST", "/v1/decisions", asked), range(36)))
     assert len({(status, made["decision_id"]) for status, made in answers}) == 1
 
 
-def test_a_bad_item_gets_its_error_in_its_place(service):
+def test_an_invalid_batch_item_gets_its_own_error(service):
     items = [request("b1"), {"payment_id": 7}, request("b2", response_code="43")]
     status, answer = service.call("POST", "/v1/decisions/batch", {"requests": items})
     first, bad, last = answer["decisions"]
@@ -114,7 +114,7 @@ def test_fields_that_need_another_say_so(service, fields, named):
     assert status == 422 and named in answer["error"]
 
 
-def test_other_faults_have_their_own_status(service):
+def test_other_errors_have_their_own_status(service):
     assert post(service, "/v1/decisions", b"{not json").status_code == 400
     assert post(service, "/v1/decisions", b" " * 1_100_000).status_code == 413
     assert post(service, "/v1/decisions", iter([b" " * 600_000] * 2)).status_code == 413
@@ -122,6 +122,28 @@ def test_other_faults_have_their_own_status(service):
     assert service.call("GET", "/v1/decisions?after=x")[0] == 422
     service.call("POST", "/v1/decisions", request("clash"))
     assert service.call("POST", "/v1/decisions", request("clash", amount_minor=1))[0] == 409
+
+
+@pytest.mark.parametrize(
+    ("method", "path", "status"),
+    [
+        ("GET", "/", 404),
+        ("GET", "/v1/nothing", 404),
+        ("GET", "/v1/due/", 404),
+        ("GET", "/v1/payments/", 404),
+        ("GET", "/v1/payments/a%00b", 404),
+        ("GET", "/v1/events", 405),
+        ("DELETE", "/v1/decisions/dec_1", 405),
+    ],
+)
+def test_an_unknown_path_or_method_gets_a_json_error(service, method, path, status):
+    answered, body = service.call(method, path)
+    assert (answered, body["status"], set(body)) == (status, status, {"error", "status"})
+
+
+def test_a_401_names_the_scheme_even_for_a_key_that_is_not_ascii(service):
+    response = post(service, "/v1/decisions", b"{}", Authorization=b"Bearer cl\xe9")
+    assert (response.status_code, response.headers["www-authenticate"]) == (401, "Bearer")
 
 
 def test_health_metrics_and_openapi_need_no_key_and_show_no_ids(service):
@@ -133,6 +155,7 @@ def test_health_metrics_and_openapi_need_no_key_and_show_no_ids(service):
     }
     assert {page.status_code for page in pages.values()} == {200}
     assert 'recoup_decisions_total{action="retry"' in pages["/metrics"].text
+    assert 'route="GET /v1/payments/{id}",status="200"' in pages["/metrics"].text
     assert "hidden" not in pages["/metrics"].text
     assert "/v1/decisions/{id}/confirm" in pages["/openapi.json"].json()["paths"]
 
@@ -158,7 +181,7 @@ def test_with_the_ledger_down_the_answer_is_503_until_it_is_back():
         assert service.call("GET", "/v1/payments/during")[0] == 404
 
 
-def test_a_full_queue_turns_calls_away_and_then_recovers(monkeypatch):
+def test_a_full_queue_refuses_calls_and_then_recovers(monkeypatch):
     monkeypatch.setattr(batcher, "MAX_WAITING_JOBS", 3)
     release, commits = threading.Event(), []
 
@@ -167,7 +190,7 @@ def test_a_full_queue_turns_calls_away_and_then_recovers(monkeypatch):
         commits.append(list(jobs))
         return jobs
 
-    async def crowd():
+    async def run_callers():
         queue = batcher.Batcher(handle)
         calls = [asyncio.create_task(queue.submit([k])) for k in range(3)]
         await asyncio.sleep(0)
@@ -176,18 +199,18 @@ def test_a_full_queue_turns_calls_away_and_then_recovers(monkeypatch):
         release.set()
         return [*await asyncio.gather(*calls), await queue.submit([4])]
 
-    assert asyncio.run(crowd()) == [[0], [1], [2], [4]]
+    assert asyncio.run(run_callers()) == [[0], [1], [2], [4]]
     assert commits == [[0, 1, 2], [4]]
 
 
 @pytest.mark.parametrize(("come_back", "sizes"), [(5, [5, 6]), (2, [5, 3])])
-def test_a_crowd_that_comes_straight_back_shares_one_commit_with_a_latecomer(
+def test_callers_that_send_again_at_once_share_a_commit_with_a_waiting_call(
     monkeypatch, come_back, sizes
 ):
-    monkeypatch.setattr(batcher, "_PATIENCE_SECONDS", 0.3)
+    monkeypatch.setattr(batcher, "_LINGER_SECONDS", 0.3)
     commits = []
 
-    async def crowd():
+    async def run_callers():
         queue = batcher.Batcher(lambda jobs: commits.append(len(jobs)) or jobs)
 
         async def caller(number):
@@ -201,5 +224,5 @@ def test_a_crowd_that_comes_straight_back_shares_one_commit_with_a_latecomer(
             await asyncio.sleep(0)
         await asyncio.gather(queue.submit([9]), *callers)
 
-    asyncio.run(crowd())
+    asyncio.run(run_callers())
     assert commits == sizes

@@ -54,7 +54,7 @@ def test_a_lapsed_retry_is_replaced_without_anyone_asking(billing):
     assert billing.current().supersedes == first.decision_id
 
 
-def test_a_new_policy_supersedes_and_the_old_one_s_text_is_kept(billing, database_url):
+def test_a_new_policy_supersedes_and_the_old_text_is_kept(billing, database_url):
     first = billing.ask(attempt(0))
     later = Billing(database_url, "schedule.max_retries = 2")
     assert later.ask().supersedes == first.decision_id
@@ -82,7 +82,7 @@ def test_a_retry_goes_from_due_to_confirmed_to_paid(billing):
     assert (last.action, last.reason) == ("stop", "paid")
 
 
-def test_the_provider_s_report_joins_the_confirmed_attempt(billing):
+def test_a_provider_report_joins_the_confirmed_attempt(billing):
     first = billing.ask(attempt(0))
     confirmed(billing, first)
     billing.tell(
@@ -95,13 +95,13 @@ def test_the_provider_s_report_joins_the_confirmed_attempt(billing):
         )
     )
     billing.tell(outcome(billing, first, attempt_id="hook", provider_reference="ch_1"))
-    story = billing.timeline("ch_1")
-    assert [one.attempt_id for one in story.attempts] == ["inv-0", first.attempt_id]
-    assert story.current.counters[0].used == 1
+    timeline = billing.timeline("ch_1")
+    assert [one.attempt_id for one in timeline.attempts] == ["inv-0", first.attempt_id]
+    assert timeline.current.counters[0].used == 1
 
 
 @pytest.mark.parametrize(
-    "news",
+    "fact",
     [
         event(1, "payment_paid"),
         event(1, "payment_closed"),
@@ -111,10 +111,10 @@ def test_the_provider_s_report_joins_the_confirmed_attempt(billing):
     ],
     ids=["paid", "closed", "provider", "stolen", "customer"],
 )
-def test_news_cancels_the_planned_retry(billing, news):
+def test_a_new_fact_cancels_the_planned_retry(billing, fact):
     first = billing.ask(attempt(0))
     billing.hours = 2
-    (second,) = billing.tell(news).decisions
+    (second,) = billing.tell(fact).decisions
     assert (second.retry_at, second.supersedes) == (None, first.decision_id)
     billing.wait_for(first)
     refusal = billing.confirm(first.decision_id)
@@ -210,7 +210,7 @@ def test_a_refused_proposal_leaves_the_planned_retry(billing):
     assert billing.changes().decisions == [first]
 
 
-def test_a_reservation_takes_a_card_s_last_place_until_it_is_freed(billing):
+def test_a_reservation_uses_a_cards_last_retry_until_it_is_released(billing):
     billing.tell(*(attempt(-k - 1, payment_id=f"old{k}") for k in range(12)))
     requests = [
         Request(payment_id=name, attempts=[attempt(0, payment_id=name)]) for name in ("inv", "b")
@@ -261,7 +261,7 @@ def test_queues_and_changes_can_be_read_a_page_at_a_time(billing):
         assert first.decisions + read(first.cursor, 2).decisions == made
 
 
-def test_a_dry_run_sees_the_ledger_and_leaves_no_mark(billing):
+def test_a_dry_run_sees_the_ledger_and_stores_nothing(billing):
     billing.tell(attempt(-9, "43", payment_id="old"))
     assert billing.ask(attempt(0), dry_run=True).reason == "hard_decline"
     early = {"dry_run": True, "as_of": at(-20)}
@@ -272,7 +272,7 @@ def test_a_dry_run_sees_the_ledger_and_leaves_no_mark(billing):
         billing.timeline("inv")
 
 
-def test_a_bad_request_stores_nothing_and_spares_its_neighbours(billing):
+def test_a_bad_request_stores_nothing_and_does_not_fail_its_batch(billing):
     billing.tell(attempt(0))
     clash = [
         attempt(0, payment_id="b", attempt_id="fine"),

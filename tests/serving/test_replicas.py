@@ -12,7 +12,7 @@ from tests.support.mlflow_server import mlflow_server
 from tests.support.records import as_json, attempt, policy
 from tests.support.trained import copy_trained_home
 
-CARDS, PAYMENTS, PLACES = 12, 8, 3
+CARDS, PAYMENTS, RETRIES_LEFT = 12, 8, 3
 
 
 def failure(card, name, hours_ago):
@@ -38,14 +38,14 @@ def replicas(postgres, tmp_path_factory):
         yield *services, Registry(shared["MLFLOW_TRACKING_URI"], folder / "operator")
 
 
-def test_a_promotion_reaches_both_and_their_model_s_retries_keep_the_card_s_limit(replicas):
+def test_a_promotion_reaches_both_and_model_retries_keep_the_card_limit(replicas):
     *services, registry = replicas
     promote(registry, "1")
     deadline = time.monotonic() + 90
     while not all("recoup_model_version 1.0" in s.call("GET", "/metrics")[1] for s in services):
         assert time.monotonic() < deadline
         time.sleep(0.2)
-    declines = [failure("timed", k, 5) for k in range(15 - PLACES)]
+    declines = [failure("timed", k, 5) for k in range(15 - RETRIES_LEFT)]
     services[0].call("POST", "/v1/events", {"attempts": declines})
 
     def ask(number):
@@ -56,12 +56,12 @@ def test_a_promotion_reaches_both_and_their_model_s_retries_keep_the_card_s_limi
         made = Counter(
             (one["reason"], one["model_version"]) for one in pool.map(ask, range(PAYMENTS))
         )
-    assert made == {("allowed", "1"): PLACES, ("counter_full", None): PAYMENTS - PLACES}
+    assert made == {("allowed", "1"): RETRIES_LEFT, ("counter_full", None): PAYMENTS - RETRIES_LEFT}
 
 
-def test_two_replicas_give_out_each_place_once_and_confirm_each_retry_once(replicas):
+def test_two_replicas_reserve_and_confirm_each_retry_once(replicas):
     one, other, _ = replicas
-    declines = [failure(card, k, 5) for card in range(CARDS) for k in range(15 - PLACES)]
+    declines = [failure(card, k, 5) for card in range(CARDS) for k in range(15 - RETRIES_LEFT)]
     with ThreadPoolExecutor(16) as pool:
         one.call("POST", "/v1/events", {"attempts": declines})
         now = datetime.now(UTC).isoformat()
@@ -80,7 +80,7 @@ def test_two_replicas_give_out_each_place_once_and_confirm_each_retry_once(repli
         twice = [made for made in retries for _ in "ab"]
         confirmations = list(pool.map(confirm, [one, other] * len(retries), twice))
     assert sorted(made["payment_method_id"] for made in retries) == sorted(
-        [f"pm{card}" for card in range(CARDS)] * PLACES
+        [f"pm{card}" for card in range(CARDS)] * RETRIES_LEFT
     )
     firsts = [one["decision_id"] for one in confirmations if one["allowed"] and not one["repeat"]]
     assert sorted(firsts) == sorted(made["decision_id"] for made in retries)

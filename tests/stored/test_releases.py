@@ -17,7 +17,7 @@ RELEASES = sorted(path.parent for path in Path(__file__).parent.glob("*/ledger.s
 pytestmark = pytest.mark.parametrize("release", RELEASES, ids=lambda path: path.name)
 
 
-def opened(release, folder):
+def open_release(release, folder):
     with closing(sqlite3.connect(folder / "ledger.db")) as database:
         database.executescript((release / "ledger.sql").read_text())
     deployment = Deployment(Model.load(release / "model", "1"))
@@ -26,32 +26,32 @@ def opened(release, folder):
     return billing, json.loads((release / "timelines.json").read_text())
 
 
-def as_then(now, then):
-    """Less the keys that later releases have added."""
+def without_new_keys(now, then):
+    """Today's value, without the keys that later releases have added."""
     if isinstance(then, dict):
-        return {key: as_then(now[key], value) for key, value in then.items()}
+        return {key: without_new_keys(now[key], value) for key, value in then.items()}
     if isinstance(then, list):
-        return [as_then(*pair) for pair in zip(now, then, strict=True)]
+        return [without_new_keys(*pair) for pair in zip(now, then, strict=True)]
     return now
 
 
-def test_the_ledger_tells_the_same_stories(release, tmp_path):
-    billing, stories = opened(release, tmp_path)
-    for payment_id, story in stories.items():
-        assert as_then(as_json(billing.timeline(payment_id)), story) == story
+def test_the_ledger_gives_the_same_timelines(release, tmp_path):
+    billing, timelines = open_release(release, tmp_path)
+    for payment_id, timeline in timelines.items():
+        assert without_new_keys(as_json(billing.timeline(payment_id)), timeline) == timeline
 
 
 def test_a_live_retry_can_still_be_confirmed_under_its_key(release, tmp_path):
-    billing, stories = opened(release, tmp_path)
-    live = stories["in_1"]["current"]
+    billing, timelines = open_release(release, tmp_path)
+    live = timelines["in_1"]["current"]
     billing.hours = hours_of(datetime.fromisoformat(live["retry_at"])) + 0.01
-    leave = billing.confirm(live["decision_id"])
-    assert (leave.allowed, leave.idempotency_key) == (True, live["idempotency_key"])
+    confirmation = billing.confirm(live["decision_id"])
+    assert (confirmation.allowed, confirmation.idempotency_key) == (True, live["idempotency_key"])
 
 
 def test_the_model_and_policy_still_give_the_decision_that_they_gave(release, tmp_path):
-    billing, stories = opened(release, tmp_path)
-    then = stories["in_1"]["current"]
+    billing, timelines = open_release(release, tmp_path)
+    then = timelines["in_1"]["current"]
     billing.hours = hours_of(datetime.fromisoformat(then["decided_at"]))
     now = as_json(billing.ask(payment_id="in_1", dry_run=True))
     assert (now["retry_at"], now["counters"]) == (then["retry_at"], then["counters"])

@@ -8,7 +8,7 @@ from distributed import WorkerPlugin
 
 
 class KillOnce(WorkerPlugin):
-    """The first worker to start such a task dies, with all that it holds."""
+    """Kills the first worker that starts a task with this prefix. `mark` is a marker file."""
 
     def __init__(self, task, mark):
         self.task, self.mark = task, mark

@@ -1,4 +1,4 @@
-"""A PostgreSQL server of the tests' own."""
+"""A temporary PostgreSQL server for the tests."""
 
 import os
 import shutil
@@ -25,10 +25,10 @@ class Postgres:
     def __init__(self, programs, folder):
         self.programs, self.folder, self.port = programs, folder, free_port()
 
-    def run(self, program, *words):
+    def run(self, program, *arguments):
         # PostgreSQL refuses to run as root.
         user = ["runuser", "-u", "postgres", "--"] if os.geteuid() == 0 else []
-        command = [*user, self.programs / program, "-D", self.folder / "data", *words]
+        command = [*user, self.programs / program, "-D", self.folder / "data", *arguments]
         subprocess.run(command, check=True, capture_output=True, cwd=self.folder)
 
     def start(self):

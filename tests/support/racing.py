@@ -1,9 +1,9 @@
-"""What a racing process runs. It is here because a new process must be able to import it."""
+"""The child process of the concurrency test. A spawned process must be able to import it."""
 
 from tests.support.records import Billing
 
 
-def ask_in_step(url, payment_ids, barrier, answers):
+def decide_in_lockstep(url, payment_ids, barrier, answers):
     billing = Billing(url)
     for index, payment_id in enumerate(payment_ids):
         barrier.wait(60)

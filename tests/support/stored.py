@@ -1,8 +1,10 @@
+"""Reads back what the ledger and MLflow have stored."""
+
 import sqlalchemy as sa
 
 from recoup.ledger.rows import read_fact
 from recoup.ledger.schema import facts
-from recoup.serving.admission import merge_facts
+from recoup.serving.loading import merge_facts
 
 
 def stored_facts(service):

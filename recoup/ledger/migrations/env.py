@@ -1,4 +1,4 @@
-"""Alembic runs this with the connection, and the transaction, that `Ledger` hands it."""
+"""Alembic runs this with the connection, and the transaction, that `Ledger` provides."""
 
 from alembic import context
 

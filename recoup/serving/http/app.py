@@ -1,94 +1,117 @@
-"""The ASGI application: the key, body limits, routing and metrics around the endpoints."""
+"""The Starlette application, which adds authentication, body limits and metrics to endpoints."""
 
 import hmac
-import re
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Awaitable, Callable, Sequence
+from functools import partial
 
 import msgspec
 from prometheus_client import CONTENT_TYPE_LATEST
-from starlette.datastructures import Headers
-from starlette.types import Receive, Scope, Send
+from starlette.applications import Starlette
+from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import Response
+from starlette.routing import Route
 
+from recoup.domain.errors import NotFoundError, UnauthorizedError
 from recoup.serving.http.metrics import Metrics
 from recoup.serving.http.openapi import openapi
 from recoup.serving.http.protocol import Endpoint, HttpCall, HttpError, error_response
 
 _JSON = "application/json"
-_EXTRA_HEADERS = {
-    401: [(b"www-authenticate", b"Bearer")],
-    429: [(b"retry-after", b"1")],
-    503: [(b"retry-after", b"1")],
+_HEADERS_BY_STATUS = {
+    401: {"WWW-Authenticate": "Bearer"},
+    429: {"Retry-After": "1"},
+    503: {"Retry-After": "1"},
 }
-_encode = msgspec.json.Encoder().encode
 
 
-class App:
-    def __init__(
-        self, endpoints: Sequence[Endpoint], keys: Sequence[str], metrics: Metrics
-    ) -> None:
-        self._keys, self._metrics = [key.encode() for key in keys], metrics
-        self._routes = [
-            (re.compile(one.path.replace("{id}", r"([^\x00]+)")), one) for one in endpoints
-        ]
-        self._openapi = _encode(openapi(endpoints))
+def build_app(
+    endpoints: Sequence[Endpoint], api_keys: Sequence[str], metrics: Metrics
+) -> Starlette:
+    keys = [key.encode() for key in api_keys]
+    document = msgspec.json.encode(openapi(endpoints))
 
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if scope["path"] == "/metrics":
-            return await _send(send, 200, self._metrics.text(), CONTENT_TYPE_LATEST)
-        if scope["path"] in ("/openapi.json", "/docs.json"):
-            return await _send(send, 200, self._openapi, _JSON)
-        began, route, status = time.perf_counter(), "other", 200
+    async def respond(
+        route: str, handler: Callable[[Request], Awaitable[object]], request: Request
+    ) -> Response:
+        began, status = time.perf_counter(), 200
         try:
-            headers = dict(scope["headers"])
-            endpoint, named = self._find(scope["method"], scope["path"], headers)
-            route = f"{endpoint.method} {endpoint.path}"
-            if endpoint.keyed:
-                self._check_key(headers)
-            body = await _read(receive, headers, endpoint.max_bytes)
-            answer = await endpoint.handler(
-                HttpCall(named, scope["query_string"].decode("latin-1"), Headers(scope=scope), body)
-            )
+            content = await handler(request)
         except Exception as error:
-            answer = fault = error_response(error)
-            status = fault.status
-        await _send(send, status, _encode(answer), _JSON)
-        return self._metrics.answered(route, status, time.perf_counter() - began)
+            content = error_response(error)
+            status = content.status
+        body = msgspec.json.encode(content)
+        metrics.observe_response(route, status, time.perf_counter() - began)
+        return Response(body, status, _HEADERS_BY_STATUS.get(status), _JSON)
 
-    def _find(self, method: str, path: str, headers: Mapping[bytes, bytes]) -> tuple[Endpoint, str]:
-        status = 404
-        for pattern, endpoint in self._routes:
-            if found := pattern.fullmatch(path):
-                if endpoint.method == method:
-                    return endpoint, found[1] if pattern.groups else ""
-                status = 405
-        if path.startswith("/v1"):
-            self._check_key(headers)
-        raise HttpError(status, "there is no such call; /openapi.json lists them")
+    async def no_such_route(request: Request, error: Exception) -> Response:
+        assert isinstance(error, HTTPException)
+        return await respond("other", partial(_refuse_route, error.status_code, keys), request)
 
-    def _check_key(self, headers: Mapping[bytes, bytes]) -> None:
-        scheme, _, given = headers.get(b"authorization", b"").partition(b" ")
-        if scheme.lower() != b"bearer" or not any(
-            hmac.compare_digest(given.strip(), key) for key in self._keys
-        ):
-            raise HttpError(401, "send the API key as `Authorization: Bearer KEY`")
+    async def metrics_page(_: Request) -> Response:
+        return Response(metrics.text(), media_type=CONTENT_TYPE_LATEST)
 
+    async def openapi_page(_: Request) -> Response:
+        return Response(document, media_type=_JSON)
 
-async def _read(receive: Receive, headers: Mapping[bytes, bytes], limit: int) -> bytes:
-    parts, size, more = [], 0, int(headers.get(b"content-length", 0)) <= limit
-    while more and size <= limit:
-        message = await receive()
-        if message["type"] == "http.disconnect":
-            raise HttpError(400, "the caller left before the body ended")
-        parts.append(message.get("body", b""))
-        size, more = size + len(parts[-1]), message.get("more_body", False)
-    if not parts or size > limit:
-        raise HttpError(413, f"the body may have at most {limit:,} bytes")
-    return b"".join(parts)
+    routes = [
+        Route(
+            # An id may contain slashes.
+            endpoint.path.replace("{id}", "{id:path}"),
+            partial(respond, f"{endpoint.method} {endpoint.path}", partial(_call, endpoint, keys)),
+            methods=[endpoint.method],
+        )
+        for endpoint in endpoints
+    ]
+    routes += [
+        Route("/metrics", metrics_page),
+        Route("/openapi.json", openapi_page),
+        Route("/docs.json", openapi_page),
+    ]
+    app = Starlette(routes=routes, exception_handlers={HTTPException: no_such_route})
+    app.router.redirect_slashes = False
+    return app
 
 
-async def _send(send: Send, status: int, body: bytes, kind: str) -> None:
-    headers = [(b"content-type", kind.encode()), (b"content-length", b"%d" % len(body))]
-    headers += _EXTRA_HEADERS.get(status, ())
-    await send({"type": "http.response.start", "status": status, "headers": headers})
-    await send({"type": "http.response.body", "body": body})
+async def _call(endpoint: Endpoint, keys: Sequence[bytes], request: Request) -> object:
+    if endpoint.keyed:
+        _authenticate(request, keys)
+    path_id = request.path_params.get("id", "")
+    if "\0" in path_id:
+        # PostgreSQL cannot search for such text, and no stored id contains it.
+        raise NotFoundError("nothing has that id")
+    body = await _read_body(request, endpoint.max_bytes)
+    query = request.scope["query_string"].decode("latin-1")
+    return await endpoint.handler(HttpCall(path_id, query, request.headers, body))
+
+
+async def _refuse_route(status: int, keys: Sequence[bytes], request: Request) -> object:
+    if request.scope["path"].startswith("/v1"):
+        _authenticate(request, keys)
+    raise HttpError(status, "there is no such endpoint; /openapi.json lists them")
+
+
+def _authenticate(request: Request, keys: Sequence[bytes]) -> None:
+    scheme, _, given = request.headers.get("authorization", "").encode("latin-1").partition(b" ")
+    is_known = any(hmac.compare_digest(given.strip(), key) for key in keys)
+    if scheme.lower() != b"bearer" or not is_known:
+        raise UnauthorizedError("send the API key as `Authorization: Bearer KEY`")
+
+
+async def _read_body(request: Request, max_bytes: int) -> bytes:
+    _check_size(int(request.headers.get("content-length", 0)), max_bytes)
+    body = bytearray()
+    try:
+        # A chunked body does not declare its length.
+        async for chunk in request.stream():
+            body += chunk
+            _check_size(len(body), max_bytes)
+    except ClientDisconnect:
+        raise HttpError(400, "the client disconnected before the body ended") from None
+    return bytes(body)
+
+
+def _check_size(size: int, max_bytes: int) -> None:
+    if size > max_bytes:
+        raise HttpError(413, f"the body may have at most {max_bytes:,} bytes")

@@ -1,4 +1,4 @@
-"""Lets concurrent calls share a commit, and turns away what there is no time for."""
+"""Group commit: concurrent calls share one transaction, and calls beyond capacity are refused."""
 
 import asyncio
 from collections import deque
@@ -10,74 +10,80 @@ from typing import Generic, TypeVar
 J = TypeVar("J")
 R = TypeVar("R")
 
-JOBS_A_COMMIT = 1000
-# A few seconds of work. A longer queue would only add to every caller's wait.
+MAX_JOBS_PER_COMMIT = 1000
+# This is a few seconds of work. A longer queue would only add to every caller's wait.
 MAX_WAITING_JOBS = 4000
-# After answering this many calls at once, the next commit waits this long for as many again.
-_CROWD, _PATIENCE_SECONDS = 4, 0.004
-# Past this many, more in a commit make each hardly cheaper.
-_ENOUGH_JOBS = 100
+# After a commit of at least _LINGER_FROM_CALLS calls, the next waits briefly for as many again.
+_LINGER_SECONDS = 0.004
+_LINGER_FROM_CALLS = 4
+# With this many jobs queued, waiting for more would hardly lower the cost of each.
+_LINGER_UP_TO_JOBS = 100
 
 
 class OverloadedError(Exception):
-    """Nothing was stored; the caller should try again shortly."""
+    """The queue is full. Nothing was stored, and the caller should try again shortly."""
 
 
 class Batcher(Generic[J, R]):
-    """While one transaction runs, the calls that arrive gather for the next."""
+    """Runs `handle` on one thread. Jobs that arrive while it runs form its next batch."""
 
     def __init__(self, handle: Callable[[Sequence[J]], Sequence[R]]) -> None:
         self._handle = handle
         self._thread = ThreadPoolExecutor(1, "batcher")
         self._waiting: deque[tuple[Sequence[J], asyncio.Future[list[R | Exception]]]] = deque()
-        self._load, self._expected, self._all_here = 0, 0, asyncio.Event()
+        self._unfinished_jobs = 0
+        self._expected_calls = 0
+        self._expected_calls_arrived = asyncio.Event()
         self._running: asyncio.Task[None] | None = None
 
-    def check_room(self) -> None:
-        if self._load >= MAX_WAITING_JOBS:
+    def check_capacity(self) -> None:
+        if self._unfinished_jobs >= MAX_WAITING_JOBS:
             raise OverloadedError
 
     async def submit(self, jobs: Sequence[J]) -> list[R | Exception]:
-        self.check_room()
+        """Returns each job's result, once its batch has been handled."""
+        self.check_capacity()
         loop = asyncio.get_running_loop()
-        answer = loop.create_future()
-        self._waiting.append((jobs, answer))
-        self._load += len(jobs)
-        if len(self._waiting) >= self._expected:
-            self._all_here.set()
+        future: asyncio.Future[list[R | Exception]] = loop.create_future()
+        self._waiting.append((jobs, future))
+        self._unfinished_jobs += len(jobs)
+        if len(self._waiting) >= self._expected_calls:
+            self._expected_calls_arrived.set()
         self._running = self._running or loop.create_task(self._run())
-        outcomes: list[R | Exception] = await answer
-        return outcomes
+        return await future
 
     async def _run(self) -> None:
         while self._waiting:
-            calls, jobs = [], list[J]()
-            while self._waiting and len(jobs) < JOBS_A_COMMIT:
-                calls.append(self._waiting.popleft())
-                jobs += calls[-1][0]
-            outcomes = iter(await self._outcomes(jobs))
-            self._load -= len(jobs)
-            for own, answer in calls:
-                theirs = [next(outcomes) for _ in own]
-                if not answer.cancelled():
-                    answer.set_result(theirs)
-            await self._await_company(len(calls))
+            calls, batch = [], list[J]()
+            while self._waiting and len(batch) < MAX_JOBS_PER_COMMIT:
+                jobs, future = self._waiting.popleft()
+                calls.append((jobs, future))
+                batch += jobs
+            results = iter(await self._handle_in_thread(batch))
+            self._unfinished_jobs -= len(batch)
+            for jobs, future in calls:
+                own_results = [next(results) for _ in jobs]
+                if not future.cancelled():
+                    future.set_result(own_results)
+            await self._linger(len(calls))
         self._running = None
 
-    async def _await_company(self, answered: int) -> None:
-        """A billing run's callers come straight back, and one commit for all costs least."""
-        if answered < max(_CROWD, len(self._waiting)) or self._load >= _ENOUGH_JOBS:
+    async def _linger(self, answered_calls: int) -> None:
+        """In a billing run each caller sends its next request at once, so waiting saves commits."""
+        if (
+            answered_calls < max(_LINGER_FROM_CALLS, len(self._waiting))
+            or self._unfinished_jobs >= _LINGER_UP_TO_JOBS
+        ):
             return
-        self._expected = answered + len(self._waiting)
-        self._all_here.clear()
+        self._expected_calls = answered_calls + len(self._waiting)
+        self._expected_calls_arrived.clear()
         with suppress(TimeoutError):
-            async with asyncio.timeout(_PATIENCE_SECONDS):
-                await self._all_here.wait()
+            async with asyncio.timeout(_LINGER_SECONDS):
+                await self._expected_calls_arrived.wait()
 
-    async def _outcomes(self, jobs: list[J]) -> Sequence[R | Exception]:
+    async def _handle_in_thread(self, batch: list[J]) -> Sequence[R | Exception]:
+        loop = asyncio.get_running_loop()
         try:
-            return await asyncio.get_running_loop().run_in_executor(
-                self._thread, self._handle, jobs
-            )
+            return await loop.run_in_executor(self._thread, self._handle, batch)
         except Exception as error:
-            return [error] * len(jobs)
+            return [error] * len(batch)

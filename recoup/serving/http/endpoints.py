@@ -1,4 +1,4 @@
-"""The calls under /v1."""
+"""The endpoints under /v1, apart from webhooks."""
 
 import asyncio
 from functools import partial
@@ -13,7 +13,7 @@ from recoup.domain.records import Record
 from recoup.domain.validation import decode_json
 from recoup.ledger.lookups import MAX_PAGE, Page, Queue
 from recoup.ledger.timeline import Timeline
-from recoup.serving.decision_service import DecisionService, batch_results, expect
+from recoup.serving.decision_service import DecisionService, batch_results, unwrap
 from recoup.serving.http.batcher import Batcher
 from recoup.serving.http.protocol import (
     MAX_BATCH_BYTES,
@@ -28,37 +28,39 @@ T = TypeVar("T")
 MAX_BATCH = 1000
 
 
-class Batch(Record):
+class BatchRequest(Record):
+    """Several decision requests, answered in one call."""
+
     requests: Annotated[list[Request], Meta(max_length=MAX_BATCH)]
 
 
-class Answers(Struct):
-    """In the order of the requests."""
+class BatchResponse(Struct):
+    """A decision or an error for each request, in the order of the requests."""
 
     decisions: list[Decision | ErrorResponse]
 
 
-class _UnreadBatch(Record):
-    """Each item is read by itself, so that a bad one spoils only its own place."""
+class _RawBatchRequest(Record):
+    """Its items are decoded one by one, so that an invalid item does not fail the batch."""
 
     requests: Annotated[list[Raw], Meta(max_length=MAX_BATCH)]
 
 
-class Api:
+class DecisionApi:
     def __init__(self, service: DecisionService, batcher: Batcher[Job, JobResult]) -> None:
         self._service, self._batcher = service, batcher
 
     def endpoints(self) -> list[Endpoint]:
         queues: dict[Queue, str] = {
-            "due": "Retries that are due",
-            "contact": "Payments whose customer should be contacted",
-            "overdue": "Payments whose unknown outcome a person should resolve",
+            "due": "List the retries that are due",
+            "contact": "List the payments whose customer should be contacted",
+            "overdue": "List the payments with an unknown outcome that a person should resolve",
         }
         return [
             Endpoint(
                 "POST",
                 "/v1/decisions",
-                "Decide whether and when to retry",
+                "Decide whether and when to retry a failed payment",
                 self._decide,
                 Decision,
                 Request,
@@ -66,36 +68,43 @@ class Api:
             Endpoint(
                 "POST",
                 "/v1/decisions/batch",
-                "Decide many",
+                "Decide up to 1,000 payments in one call",
                 self._decide_many,
-                Answers,
-                Batch,
+                BatchResponse,
+                BatchRequest,
                 MAX_BATCH_BYTES,
             ),
             Endpoint(
                 "POST",
                 "/v1/decisions/{id}/confirm",
-                "Ask leave to charge",
+                "Confirm a due retry just before charging it",
                 self._confirm,
                 Confirmation,
             ),
             Endpoint(
                 "POST",
                 "/v1/events",
-                "Store attempts and events",
+                "Store attempts and events, and update the decisions that they affect",
                 self._record,
                 Receipt,
                 FactBatch,
                 MAX_BATCH_BYTES,
             ),
             Endpoint(
-                "GET", "/v1/decisions", "Decisions as they change", self._changes, Page, paged=True
+                "GET",
+                "/v1/decisions",
+                "List decisions in the order in which they took effect",
+                self._changes,
+                Page,
+                paged=True,
             ),
-            Endpoint("GET", "/v1/decisions/{id}", "A stored decision", self._decision, Decision),
+            Endpoint(
+                "GET", "/v1/decisions/{id}", "Get a stored decision", self._decision, Decision
+            ),
             Endpoint(
                 "GET",
                 "/v1/payments/{id}",
-                "A payment's timeline, by any of its ids",
+                "Get a payment's timeline by its payment, attempt or decision id",
                 self._timeline,
                 Timeline,
             ),
@@ -107,26 +116,28 @@ class Api:
             ),
         ]
 
-    async def _one(self, job: Job, kind: type[T]) -> T:
-        return expect(kind, (await self._batcher.submit([job]))[0])
+    async def _submit(self, job: Job, expected: type[T]) -> T:
+        return unwrap(expected, (await self._batcher.submit([job]))[0])
 
     async def _decide(self, call: HttpCall) -> Decision:
-        return await self._one(decode_json(call.body, Request), Decision)
+        return await self._submit(decode_json(call.body, Request), Decision)
 
-    async def _decide_many(self, call: HttpCall) -> Answers:
-        self._batcher.check_room()
-        items = [_request(raw) for raw in decode_json(call.body, _UnreadBatch).requests]
-        outcomes = await self._batcher.submit([one for one in items if isinstance(one, Request)])
-        results = batch_results(items, outcomes)
-        return Answers(
-            [one if isinstance(one, Decision) else error_response(one) for one in results]
+    async def _decide_many(self, call: HttpCall) -> BatchResponse:
+        self._batcher.check_capacity()
+        items = [_decode_request(raw) for raw in decode_json(call.body, _RawBatchRequest).requests]
+        results = await self._batcher.submit([one for one in items if isinstance(one, Request)])
+        return BatchResponse(
+            [
+                one if isinstance(one, Decision) else error_response(one)
+                for one in batch_results(items, results)
+            ]
         )
 
     async def _confirm(self, call: HttpCall) -> Confirmation:
-        return await self._one(Confirm(await self._decision(call)), Confirmation)
+        return await self._submit(Confirm(await self._decision(call)), Confirmation)
 
     async def _record(self, call: HttpCall) -> Receipt:
-        return await self._one(decode_json(call.body, FactBatch), Receipt)
+        return await self._submit(decode_json(call.body, FactBatch), Receipt)
 
     async def _decision(self, call: HttpCall) -> Decision:
         return await asyncio.to_thread(self._service.decision, call.id)
@@ -141,7 +152,7 @@ class Api:
         return await asyncio.to_thread(self._service.queue, name, *_paging(call))
 
 
-def _request(raw: Raw) -> Request | InvalidInputError:
+def _decode_request(raw: Raw) -> Request | InvalidInputError:
     try:
         return decode_json(raw, Request)
     except RecoupError as error:

@@ -1,4 +1,4 @@
-"""What an endpoint is, and how faults become answers."""
+"""The description of an endpoint, and the HTTP status and body for each kind of error."""
 
 import logging
 from collections.abc import Awaitable, Callable, Mapping
@@ -24,7 +24,7 @@ MAX_BATCH_BYTES = 16 << 20
 
 
 class HttpCall(NamedTuple):
-    """`id` is the path's `{id}`. Header names are in lower case."""
+    """A request as a handler sees it. `id` is the path's `{id}`; header names are lower case."""
 
     id: str
     query: str
@@ -33,7 +33,12 @@ class HttpCall(NamedTuple):
 
 
 class Endpoint(NamedTuple):
-    """`handler` returns an `answer`. An endpoint that is not `keyed` checks its own caller."""
+    """One method and path, with what the router and the OpenAPI document need to know about it.
+
+    `answer` is the type that `handler` returns, and `body` is the type of the request body.
+    A `paged` endpoint takes `after` and `limit`. A `keyed` endpoint requires the API key; any
+    other must authenticate its caller itself.
+    """
 
     method: str
     path: str
@@ -47,7 +52,7 @@ class Endpoint(NamedTuple):
 
 
 class ErrorResponse(msgspec.Struct):
-    """`status` is the HTTP status; in a batch, the one that the item would have had alone."""
+    """An error message and its HTTP status. In a batch, `status` applies to that item only."""
 
     error: str
     status: int
@@ -81,5 +86,5 @@ def error_response(error: Exception) -> ErrorResponse:
     for kind, status in _STATUSES.items():
         if isinstance(error, kind):
             return ErrorResponse(str(error), status)
-    logger.error("a call failed", exc_info=error)
+    logger.error("a request failed", exc_info=error)
     return ErrorResponse("the service failed; nothing was stored", 500)
