@@ -25,9 +25,15 @@ PARTS = {
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", help=", ".join(PARTS))
-    parser.add_argument("--scale", type=float, default=1, help="shrink the large inputs and waits")
-    parser.add_argument("--folder", type=Path, help="keep logs and models here between runs")
+    parser.add_argument(
+        "parts", nargs="*", help=f"the parts to run (default: all): {', '.join(PARTS)}"
+    )
+    parser.add_argument(
+        "--scale", type=float, default=1, help="multiply input sizes and durations by this"
+    )
+    parser.add_argument(
+        "--folder", type=Path, help="keep simulated logs and models in this folder between runs"
+    )
     options = parser.parse_args()
     if unknown := set(options.parts) - PARTS.keys():
         parser.error(f"no part is called {min(unknown)}")

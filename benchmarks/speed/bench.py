@@ -1,4 +1,4 @@
-"""The folder that a run works in, its simulated logs, and ways to time a command."""
+"""A benchmark run's working folder, its simulated logs, and ways to time a command."""
 
 import os
 import subprocess
@@ -7,8 +7,8 @@ import time
 from functools import cached_property
 from typing import NamedTuple
 
-# The simulator makes about this many attempts a customer.
-_ATTEMPTS_A_CUSTOMER = 12.05
+# The simulator makes about this many attempts for each customer.
+_ATTEMPTS_PER_CUSTOMER = 12.05
 
 
 class Timed(NamedTuple):
@@ -27,7 +27,7 @@ def seconds_of(call, *arguments):
 
 
 class Bench:
-    """`scale` shrinks every large input and long wait, to try the benchmark itself."""
+    """`scale` shrinks every large input and long wait, for a quick check of the benchmark."""
 
     def __init__(self, folder, scale):
         self.folder, self.scale = folder, scale
@@ -39,8 +39,8 @@ class Bench:
             "RECOUP_POLICY": "",
         }
 
-    def python(self, *words, **variables):
-        command = [sys.executable, *map(str, words)]
+    def python(self, *arguments, **variables):
+        command = [sys.executable, *map(str, arguments)]
         with (self.folder / "errors.txt").open("w+") as errors:
             began = time.perf_counter()
             process = subprocess.Popen(
@@ -56,15 +56,15 @@ class Bench:
                 raise RuntimeError(f"{command} failed: {errors.read()[-2000:]}")
         return Timed(seconds, usage.ru_maxrss / (1e9 if sys.platform == "darwin" else 1e9 / 1024))
 
-    def recoup(self, *words, **variables):
-        return self.python("-m", "recoup", *words, **variables)
+    def recoup(self, *arguments, **variables):
+        return self.python("-m", "recoup", *arguments, **variables)
 
     def log(self, attempts, suffix="csv"):
         count = max(int(attempts * self.scale), min(attempts, 20_000))
         path = self.folder / f"log-{count}-{suffix}.{suffix}"
         if not path.exists():
             self.recoup(
-                "simulate", path, "--customers", round(count / _ATTEMPTS_A_CUSTOMER), "--seed", 77
+                "simulate", path, "--customers", round(count / _ATTEMPTS_PER_CUSTOMER), "--seed", 77
             )
         return path
 

@@ -1,4 +1,4 @@
-"""Every other feature, on a small and a large input, through each interface that it has."""
+"""Times the remaining commands, Python functions and HTTP calls, on small and large inputs."""
 
 import shutil
 import time
@@ -46,8 +46,8 @@ def _on_a_log(bench, size, policy):
         "report": ("report",),
     }
     seconds = {
-        f"`recoup {name}`": bench.recoup(*words, **variables).seconds
-        for name, words in commands.items()
+        f"`recoup {name}`": bench.recoup(*arguments, **variables).seconds
+        for name, arguments in commands.items()
     }
     home = bench.folder / "scratch-home"
     shutil.rmtree(home, ignore_errors=True)
@@ -69,7 +69,7 @@ def _on_a_log(bench, size, policy):
 
 
 def _over_http(bench):
-    """A retry's whole life, one call at a time."""
+    """Times each HTTP call in a retry's life cycle, with one call in flight."""
     with running(bench.new_ledger("life")) as service:
         requests = list(islice(new_requests(seed=7), 300))
         for request in requests:
@@ -77,14 +77,16 @@ def _over_http(bench):
                 datetime.now(UTC) - timedelta(hours=2)
             ).isoformat()
             request["proposed_at"] = datetime.now(UTC).isoformat()
-        made = service.call("POST", "/v1/decisions/batch", {"requests": requests})[1]["decisions"]
+        decisions = service.call("POST", "/v1/decisions/batch", {"requests": requests})[1][
+            "decisions"
+        ]
         calls = {
             "GET /v1/due": [("/v1/due?limit=100",)] * 20,
             "POST /v1/decisions/{id}/confirm": [
-                (f"/v1/decisions/{one['decision_id']}/confirm",) for one in made
+                (f"/v1/decisions/{one['decision_id']}/confirm",) for one in decisions
             ],
-            "POST /v1/events": [("/v1/events", _failure_of(one)) for one in made],
-            "GET /v1/payments/{id}": [(f"/v1/payments/{one['payment_id']}",) for one in made],
+            "POST /v1/events": [("/v1/events", _failure_of(one)) for one in decisions],
+            "GET /v1/payments/{id}": [(f"/v1/payments/{one['payment_id']}",) for one in decisions],
         }
         for name, each in calls.items():
             began = time.perf_counter()

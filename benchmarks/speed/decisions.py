@@ -18,7 +18,7 @@ _PEERS = {
 
 
 def measure(services, seconds, requests, connections=CONNECTIONS, batch=None):
-    """Decisions a second, after a warm-up."""
+    """Measures decisions per second, after a warm-up."""
     path = "/v1/decisions/batch" if batch else "/v1/decisions"
     bodies = batches(requests, batch) if batch else singles(requests)
     ports, key = [one.port for one in services], services[0].api_key
@@ -30,23 +30,28 @@ def measure(services, seconds, requests, connections=CONNECTIONS, batch=None):
 
 
 def run(bench):
-    crowd, alone = _peers(bench)
-    best, requests = crowd["Tuned"], new_requests(seed=1)
+    peer_rates, peer_p99_ms = _peers(bench)
+    best, requests = peer_rates["Tuned"], new_requests(seed=1)
 
     def against_best(work, rate):
         show(work, f"{rate:,.0f}/s", f"{best:,.0f}/s", f"{rate / best:.1f}x")
 
     with running(bench.new_ledger("decisions")) as service:
         rate = measure([service], bench.seconds, requests).rate
-        for name, words in _PEERS.items():
+        for name, label in _PEERS.items():
             show(
-                f"`POST /v1/decisions`, 16 connections, against {words}",
+                f"`POST /v1/decisions`, 16 connections, against {label}",
                 f"{rate:,.0f}/s",
-                f"{crowd[name]:,.0f}/s",
-                f"{rate / crowd[name]:.1f}x",
+                f"{peer_rates[name]:,.0f}/s",
+                f"{rate / peer_rates[name]:.1f}x",
             )
         p99 = measure([service], bench.seconds, requests, connections=1).p99_ms
-        show("one connection, p99", f"{p99:.1f} ms", f"{alone:.1f} ms", f"{alone / p99:.1f}x")
+        show(
+            "one connection, p99",
+            f"{p99:.1f} ms",
+            f"{peer_p99_ms:.1f} ms",
+            f"{peer_p99_ms / p99:.1f}x",
+        )
         against_best(
             "batches of 500, stored", measure([service], bench.seconds, requests, 2, batch=500).rate
         )
@@ -68,16 +73,16 @@ def run(bench):
 
 
 def _peers(bench):
-    folder, crowd = bench.folder / "peer", {}
+    folder, peer_rates = bench.folder / "peer", {}
     if not folder.exists():
         peers.save_model(folder)
     for name in reversed(_PEERS):
         with peers.peer(name, folder) as (port, path, bodies):
             load([port], path, bodies, CONNECTIONS, 1)
-            crowd[name] = load([port], path, bodies, CONNECTIONS, bench.seconds).rate
+            peer_rates[name] = load([port], path, bodies, CONNECTIONS, bench.seconds).rate
             if name == "Tuned":
-                alone = load([port], path, bodies, 1, bench.seconds).p99_ms
-    return crowd, alone
+                peer_p99_ms = load([port], path, bodies, 1, bench.seconds).p99_ms
+    return peer_rates, peer_p99_ms
 
 
 def _check_that_the_model_decided(service):

@@ -25,9 +25,9 @@ def save_model(folder):
 
     rng = np.random.default_rng(0)
     table = pd.DataFrame(rng.random((50_000, FEATURES), np.float32), columns=COLUMNS)
-    worked = np.sin(6 * table.iloc[:, :8]).sum(axis=1) + rng.normal(size=len(table)) > 0
+    succeeded = np.sin(6 * table.iloc[:, :8]).sum(axis=1) + rng.normal(size=len(table)) > 0
     settings = {"objective": "binary:logistic", "max_depth": 6, "eta": 0.05}
-    booster = xgboost.train(settings, xgboost.DMatrix(table, worked), 300)
+    booster = xgboost.train(settings, xgboost.DMatrix(table, succeeded), 300)
     folder.mkdir()
     booster.save_model(folder / "model.ubj")
     mlflow.xgboost.save_model(booster, str(folder / "mlflow"), pip_requirements=["xgboost"])
@@ -38,7 +38,7 @@ def peer(name, folder):
     """Yields the port, the path and an endless supply of bodies."""
     port, rows = free_port(), np.random.default_rng(1).random((50, FEATURES)).round(4).tolist()
     if name == "mlflow":
-        words = ["mlflow", "models", "serve", "-m", folder / "mlflow", "--env-manager", "local"]
+        arguments = ["mlflow", "models", "serve", "-m", folder / "mlflow", "--env-manager", "local"]
         health, path = "/ping", "/invocations"
         bodies = [
             {
@@ -50,7 +50,7 @@ def peer(name, folder):
             for row in rows
         ]
     else:
-        words = [
+        arguments = [
             "bentoml",
             "serve",
             f"peer_services:{name}",
@@ -66,7 +66,7 @@ def peer(name, folder):
         "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
     }
     with (folder / f"{name}.log").open("w") as log:
-        command = [*map(str, words), "--host", "127.0.0.1", "--port", str(port)]
+        command = [*map(str, arguments), "--host", "127.0.0.1", "--port", str(port)]
         process = psutil.Popen(
             command, env=variables, stdout=log, stderr=subprocess.STDOUT, cwd=folder
         )

@@ -34,7 +34,7 @@ def large_ledger(bench):
         _fill(path, attempts)
 
     with running(bench.new_ledger("empty")) as small, running(large) as big:
-        # In turns, so that the machine's moods fall on both alike.
+        # The runs alternate, so that changes in the machine's speed affect both equally.
         turns = [
             [measure([one], bench.seconds / 2, requests).rate for one in (small, big)]
             for _ in range(6)

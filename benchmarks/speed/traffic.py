@@ -10,7 +10,7 @@ _DECLINES = [("insufficient_funds", "51")] * 3 + [("do_not_honor", "05")]
 
 
 def new_requests(seed, months_paid=0):
-    """Each is a new customer's failure, with their earlier renewals if asked for."""
+    """Yields a new customer's failed payment each time, with `months_paid` earlier renewals."""
     rng = random.Random(seed)
     while True:
         (country, currency), (decline, response) = rng.choice(_MARKETS), rng.choice(_DECLINES)
