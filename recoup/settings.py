@@ -1,5 +1,7 @@
-"""The locations of Recoup's data, and its API keys, read from environment variables."""
+"""Process-wide settings: where Recoup keeps its data, its API keys, and library defaults."""
 
+import atexit
+import gc
 import os
 import secrets
 import tempfile
@@ -18,6 +20,16 @@ NO_TELEMETRY = {
 
 def turn_off_telemetry() -> None:
     os.environ.update(NO_TELEMETRY)
+
+
+def tune_garbage_collector() -> None:
+    """Makes collections rare. Call it once, and only in a process that Recoup started.
+
+    The libraries create a million long-lived objects as they load. Not rescanning them saves about
+    a fifth of a short command's time, and a tenth of the service's.
+    """
+    gc.set_threshold(100_000, 20, 20)
+    atexit.register(gc.freeze)
 
 
 @dataclass(frozen=True)

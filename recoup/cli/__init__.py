@@ -1,7 +1,5 @@
 """The `recoup` command."""
 
-import atexit
-import gc
 import os
 import pkgutil
 from importlib import import_module
@@ -10,6 +8,7 @@ from typing import Any
 import click
 
 from recoup.domain.errors import RecoupError
+from recoup.settings import tune_garbage_collector
 
 
 class _CommandGroup(click.Group):
@@ -31,10 +30,7 @@ class _CommandGroup(click.Group):
 @click.version_option(package_name="recoup")
 def main() -> None:
     """Retry failed recurring payments: rules decide whether, a model decides when."""
-    # The libraries create a million long-lived objects as they load. Not rescanning them, during
-    # imports or at exit, saves about a fifth of a short command's time.
-    gc.set_threshold(100_000, 20, 20)
-    atexit.register(gc.freeze)
+    tune_garbage_collector()
     # No matrix here is large, and OpenBLAS's idle threads would spin on the other cores.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 

@@ -21,6 +21,7 @@ from recoup.serving.http.batcher import Batcher
 from recoup.serving.http.endpoints import DecisionApi
 from recoup.serving.http.metrics import Metrics
 from recoup.serving.webhooks.endpoints import Webhooks
+from recoup.settings import tune_garbage_collector
 
 logger = logging.getLogger(__name__)
 
@@ -52,6 +53,8 @@ class Runtime:
         self._parent_pid = os.getppid()
 
     def start(self) -> None:
+        # BentoML starts this process, so it has not been through the `recoup` command's set-up.
+        tune_garbage_collector()
         self._update_models()
         self._service.handle([_warm_up_request()])
         for task in (
