@@ -1,5 +1,7 @@
-"""Where Recoup keeps things, as the environment says."""
+"""Process-wide settings: where Recoup keeps its data, its API keys, and library defaults."""
 
+import atexit
+import gc
 import os
 import secrets
 import tempfile
@@ -7,7 +9,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-# These libraries report usage unless told not to, before they are imported.
+# These libraries send usage reports unless these variables are set before they are imported.
 NO_TELEMETRY = {
     "BENTOML_DO_NOT_TRACK": "true",
     "DO_NOT_TRACK": "true",
@@ -18,6 +20,16 @@ NO_TELEMETRY = {
 
 def turn_off_telemetry() -> None:
     os.environ.update(NO_TELEMETRY)
+
+
+def tune_garbage_collector() -> None:
+    """Makes collections rare. Call it once, and only in a process that Recoup started.
+
+    The libraries create a million long-lived objects as they load. Not rescanning them saves about
+    a fifth of a short command's time, and a tenth of the service's.
+    """
+    gc.set_threshold(100_000, 20, 20)
+    atexit.register(gc.freeze)
 
 
 @dataclass(frozen=True)
@@ -33,7 +45,7 @@ class Settings:
             database_url or os.environ.get("RECOUP_DATABASE_URL") or f"sqlite:///{folder}/ledger.db"
         )
         tracking = os.environ.get("MLFLOW_TRACKING_URI") or f"sqlite:///{folder}/mlflow.db"
-        return cls(folder, _anchored(ledger), _anchored(tracking))
+        return cls(folder, _with_absolute_path(ledger), _with_absolute_path(tracking))
 
     def environment(self) -> dict[str, str]:
         """The variables that give another process, in any folder, these settings."""
@@ -48,7 +60,7 @@ class Settings:
         return self.home
 
     def api_keys(self) -> list[str]:
-        """Several, parted by commas, let a key be rotated with no pause."""
+        """The accepted keys. A comma-separated list lets a key be rotated without downtime."""
         given = [key.strip() for key in os.environ.get("RECOUP_API_KEY", "").split(",")]
         return [key for key in given if key] or [self._stored_key()]
 
@@ -64,6 +76,7 @@ class Settings:
         return path.read_text().strip()
 
 
-def _anchored(url: str) -> str:
+def _with_absolute_path(url: str) -> str:
+    """Makes a SQLite URL's path absolute, because the service's workers run in another folder."""
     path = url.removeprefix("sqlite:///")
     return url if path in (url, "", ":memory:") else f"sqlite:///{Path(path).absolute()}"

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import recoup  # noqa: F401 - turns telemetry off for the peers too
 from benchmarks.speed import commands, decisions, execution, logs, scale
-from benchmarks.speed.bench import Bench, show
+from benchmarks.speed.bench import BenchmarkRun, show
 
 PARTS = {
     "decisions": decisions.run,
@@ -25,9 +25,15 @@ PARTS = {
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", help=", ".join(PARTS))
-    parser.add_argument("--scale", type=float, default=1, help="shrink the large inputs and waits")
-    parser.add_argument("--folder", type=Path, help="keep logs and models here between runs")
+    parser.add_argument(
+        "parts", nargs="*", help=f"the parts to run (default: all): {', '.join(PARTS)}"
+    )
+    parser.add_argument(
+        "--scale", type=float, default=1, help="multiply input sizes and durations by this"
+    )
+    parser.add_argument(
+        "--folder", type=Path, help="keep simulated logs and models in this folder between runs"
+    )
     options = parser.parse_args()
     if unknown := set(options.parts) - PARTS.keys():
         parser.error(f"no part is called {min(unknown)}")
@@ -37,7 +43,7 @@ def main():
     with tempfile.TemporaryDirectory() as scratch:
         folder = (options.folder or Path(scratch)).absolute()
         folder.mkdir(exist_ok=True)
-        bench = Bench(folder, options.scale)
+        bench = BenchmarkRun(folder, options.scale)
         for name in options.parts or PARTS:
             PARTS[name](bench)
 

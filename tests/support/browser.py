@@ -8,7 +8,7 @@ from pathlib import Path
 
 from playwright.sync_api import Page, sync_playwright
 
-from tests.support.postgres import needs
+from tests.support.postgres import require_installed
 
 _NAMES = ("chromium", "chromium-browser", "google-chrome")
 # Text that would break out of an attribute or an SVG, or run as a script or template,
@@ -37,7 +37,7 @@ class Visit:
 def visit(path):
     """Open a file in Chromium. Set CHROMIUM to the executable if it is not on the PATH."""
     found = os.environ.get("CHROMIUM") or next(filter(None, map(shutil.which, _NAMES)), None)
-    program, address = needs(found, "Chromium"), Path(path).resolve().as_uri()
+    program, address = require_installed(found, "Chromium"), Path(path).resolve().as_uri()
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=program, args=["--disable-quic"])
         page = browser.new_page(offline=True, viewport={"width": 1100, "height": 900})

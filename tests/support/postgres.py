@@ -1,4 +1,4 @@
-"""A PostgreSQL server of the tests' own."""
+"""A temporary PostgreSQL server for the tests."""
 
 import os
 import shutil
@@ -14,7 +14,7 @@ import pytest
 from recoup.serving.launch import free_port
 
 
-def needs(found, what):
+def require_installed(found, what):
     """Skip on a machine that lacks something, except in CI."""
     if not found:
         (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{what} is not installed")
@@ -25,10 +25,10 @@ class Postgres:
     def __init__(self, programs, folder):
         self.programs, self.folder, self.port = programs, folder, free_port()
 
-    def run(self, program, *words):
+    def run(self, program, *arguments):
         # PostgreSQL refuses to run as root.
         user = ["runuser", "-u", "postgres", "--"] if os.geteuid() == 0 else []
-        command = [*user, self.programs / program, "-D", self.folder / "data", *words]
+        command = [*user, self.programs / program, "-D", self.folder / "data", *arguments]
         subprocess.run(command, check=True, capture_output=True, cwd=self.folder)
 
     def start(self):
@@ -48,7 +48,7 @@ class Postgres:
 @contextmanager
 def private_postgres():
     debian = sorted(Path("/usr/lib/postgresql").glob("*/bin/initdb"))
-    initdb = needs(debian[-1] if debian else shutil.which("initdb"), "PostgreSQL")
+    initdb = require_installed(debian[-1] if debian else shutil.which("initdb"), "PostgreSQL")
     with tempfile.TemporaryDirectory() as folder:
         if os.geteuid() == 0:
             shutil.chown(folder, "postgres")

@@ -46,7 +46,7 @@ class WebhookEndpoints:
                 partial(self._receive, provider),
                 Accepted,
                 dict[str, Any],
-                keyed=False,
+                requires_api_key=False,
             )
             for provider in self._verifiers
         ]
