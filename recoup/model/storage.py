@@ -39,11 +39,11 @@ class Parts(NamedTuple):
         return cls(Population(), habits, no_trees())
 
 
-class _Version(msgspec.Struct):
+class _FormatHeader(msgspec.Struct):
     format: int
 
 
-class _Header(_Version):
+class _Header(_FormatHeader):
     population: Population
     first_day: int
     closing_rate: float
@@ -66,7 +66,7 @@ def write_parts(parts: Parts, folder: Path) -> None:
 def read_parts(folder: Path) -> Parts:
     try:
         text = (folder / _HEADER).read_bytes()
-        if (found := msgspec.json.decode(text, type=_Version).format) != FORMAT:
+        if (found := msgspec.json.decode(text, type=_FormatHeader).format) != FORMAT:
             raise InvalidInputError(
                 f"the model has format {found}, and this release reads {FORMAT}: upgrade Recoup"
             )

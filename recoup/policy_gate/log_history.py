@@ -71,7 +71,7 @@ def history_of(log: Log, policy: Policy) -> History:
     return History(facts, profiles, classifications, cards, payments)
 
 
-class _AttemptColumns(NamedTuple):
+class _PerAttemptFields(NamedTuple):
     """The fields that attempts with the same template do not share."""
 
     at: Array
@@ -88,7 +88,7 @@ def _fill_facts(
     order: Array,
     templates: Array,
     groups: Array,
-    columns: _AttemptColumns,
+    columns: _PerAttemptFields,
     event_facts: Array,
     cards: Array,
 ) -> None:
@@ -121,7 +121,7 @@ def _id_numbers(column: "pd.Series[Any]", wanted: set[str | None]) -> tuple[dict
     return {name: found[name] if name in found else next(unused) for name in names}, next(unused)
 
 
-def _attempt_columns(frame: pd.DataFrame) -> _AttemptColumns:
+def _attempt_columns(frame: pd.DataFrame) -> _PerAttemptFields:
     """A customer id applies to all of its payment's attempts. Without one, the token is used."""
     payment, token, named = (
         codes_of(frame[name]).astype(np.int32)
@@ -134,7 +134,7 @@ def _attempt_columns(frame: pd.DataFrame) -> _AttemptColumns:
     # Numba would compile the loop again for a read-only array, which pandas may return.
     at, resolved_at = (column_micros(frame[name]).copy() for name in TIME_COLUMNS)
     amount = frame["amount_minor"].to_numpy(copy=True)
-    return _AttemptColumns(at, resolved_at, amount, payment, token, customer)
+    return _PerAttemptFields(at, resolved_at, amount, payment, token, customer)
 
 
 def _cards(frame: pd.DataFrame, tokens: int) -> Array:

@@ -36,8 +36,8 @@ class Endpoint(NamedTuple):
     """One method and path, with what the router and the OpenAPI document need to know about it.
 
     `answer` is the type that `handler` returns, and `body` is the type of the request body.
-    A `paged` endpoint takes `after` and `limit`. An endpoint requires the API key by default; any
-    other must authenticate its caller itself.
+    A `paged` endpoint takes `after` and `limit`. An endpoint that does not require the API key
+    must authenticate its caller itself.
     """
 
     method: str
