@@ -1,4 +1,4 @@
-"""The timing model: customers' pay habits, XGBoost's corrections, and the planner over both."""
+"""The timing model: a pay-cycle model, XGBoost's corrections to it, and a planner over both."""
 
 from recoup.model.model import Model, Outlook
 

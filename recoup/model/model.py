@@ -12,11 +12,16 @@ from recoup.domain.errors import InvalidInputError
 from recoup.domain.times import DAY, NEVER
 from recoup.features.local_time import OFFSETS
 from recoup.features.observations import Observations, observe
-from recoup.model.belief import SETTING, Known
-from recoup.model.briefs import briefs_for
 from recoup.model.interface import Plan
-from recoup.model.pad import MODEL_FEATURES, MOST_SLOTS, MOST_STEPS, Pad, new_pad
-from recoup.model.planner import plan_retries
+from recoup.model.pay_cycle.filtering import PROFILE_ROW, ModelInputs
+from recoup.model.pay_cycle.planner import plan_constraints, plan_retries
+from recoup.model.pay_cycle.workspace import (
+    MAX_SLOTS,
+    MAX_STEPS,
+    MODEL_FEATURES,
+    Workspace,
+    new_workspace,
+)
 from recoup.model.reasons import reasons_for
 from recoup.model.scorer import score_schedules
 from recoup.model.storage import Parts, read_parts, write_parts
@@ -40,7 +45,7 @@ class Model:
 
     def __init__(self, parts: Parts | None = None, version: str = "unregistered") -> None:
         self.parts, self.version = parts or Parts.empty(), version
-        self._setting = lru_cache(maxsize=65_536)(self.parts.population.setting)
+        self._profile_row = lru_cache(maxsize=65_536)(self.parts.population.profile_row)
 
     def plan(self, permits: Sequence[Permit], explain: Sequence[bool]) -> list[Plan | str]:
         plans: list[Plan | str] = [self._why_not(permit) for permit in permits]
@@ -71,18 +76,20 @@ class Model:
         observed = observe(history)
         return self._outlook(history, observed, observed.row_of[failures], times)
 
-    def known(self, history: History, observed: Observations) -> Known:
-        settings = np.array([self._setting(profile) for profile in history.profiles], SETTING)
-        return Known(self.parts.habits, observed.rows, settings, OFFSETS)
+    def known(self, history: History, observed: Observations) -> ModelInputs:
+        settings = np.array(
+            [self._profile_row(profile) for profile in history.profiles], PROFILE_ROW
+        )
+        return ModelInputs(self.parts.pay_cycle, observed.rows, settings, OFFSETS)
 
-    def score(self, known: Known, questions: Array, times: Array) -> tuple[Array, Outlook]:
+    def score(self, known: ModelInputs, questions: Array, times: Array) -> tuple[Array, Outlook]:
         """Also gives the MODEL_FEATURES of each first retry. Fastest with questions in order."""
-        if times.shape[1] >= MOST_SLOTS:
-            raise InvalidInputError(f"a schedule may have at most {MOST_SLOTS - 1} retries")
+        if times.shape[1] >= MAX_SLOTS:
+            raise InvalidInputError(f"a schedule may have at most {MAX_SLOTS - 1} retries")
         table = np.empty((len(questions), len(MODEL_FEATURES)), np.float32)
         outlook = Outlook(np.zeros(times.shape), np.zeros(times.shape))
         times = np.ascontiguousarray(times, np.int64)
-        score_schedules(known, self.parts.trees, questions, times, _pad(), table, *outlook)
+        score_schedules(known, self.parts.trees, questions, times, _workspace(), table, *outlook)
         return table, outlook
 
     def warm_up(self) -> None:
@@ -98,11 +105,14 @@ class Model:
         return cls(read_parts(Path(folder)), version)
 
     def _why_not(self, permit: Permit) -> str:
-        habits = self.parts.habits
+        pay_cycle = self.parts.pay_cycle
         if permit.effective.method not in self.parts.population.methods:
             return "thin_cohort"
-        days = permit.earliest // DAY - habits.first_day, permit.latest // DAY - habits.first_day
-        return "" if days[0] > 0 and days[1] < habits.paydays.shape[1] else "outside_calendar"
+        days = (
+            permit.earliest // DAY - pay_cycle.first_day,
+            permit.latest // DAY - pay_cycle.first_day,
+        )
+        return "" if days[0] > 0 and days[1] < pay_cycle.paydays.shape[1] else "outside_calendar"
 
     def _plans(
         self, history: History, permits: Sequence[Permit], explain: Sequence[bool]
@@ -113,14 +123,14 @@ class Model:
         questions["known_by"] = np.maximum(
             questions["known_by"], [permit.state.known_by for permit in permits]
         )
-        briefs = briefs_for(permits, history.facts[indices])
-        times = np.full((len(permits), MOST_STEPS), NEVER)
+        briefs = plan_constraints(permits, history.facts[indices])
+        times = np.full((len(permits), MAX_STEPS), NEVER)
         rhythms = np.zeros((len(permits), len(self.parts.calendars)))
 
         def plan_part(part: slice) -> None:
             intervals = np.array([span for p in permits[part] for span in p.intervals], np.int64)
             given = questions[part], briefs[part], intervals.reshape(-1, 2)
-            plan_retries(known, self.parts.trees, *given, _pad(), times[part], rhythms[part])
+            plan_retries(known, self.parts.trees, *given, _workspace(), times[part], rhythms[part])
 
         map_chunks(plan_part, len(permits))
         table, outlook = self.score(known, questions, times)
@@ -133,7 +143,7 @@ class Model:
             )
         ]
         for index in (index for index, wanted in enumerate(explain) if wanted):
-            cohort = known.settings["cohort"][observed.rows["profile"][questions["failure"][index]]]
+            cohort = known.profiles["cohort"][observed.rows["profile"][questions["failure"][index]]]
             reasons = reasons_for(self.parts, cohort, permits[index], plans[index], rhythms[index])
             plans[index] = plans[index]._replace(reasons=reasons)
         return plans
@@ -154,7 +164,7 @@ class Model:
         return whole
 
 
-def _pad() -> Pad:
-    if not hasattr(_own, "pad"):
-        _own.pad = new_pad()
-    return _own.pad  # type: ignore[no-any-return]
+def _workspace() -> Workspace:
+    if not hasattr(_own, "workspace"):
+        _own.workspace = new_workspace()
+    return _own.workspace  # type: ignore[no-any-return]

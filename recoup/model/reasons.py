@@ -6,8 +6,8 @@ import numpy as np
 
 from recoup.domain.times import DAY, local_date
 from recoup.features.paydays import AGES
-from recoup.model.habits import FUNDINGS
 from recoup.model.interface import Plan
+from recoup.model.pay_cycle.parameters import FUNDINGS
 from recoup.model.storage import Parts
 from recoup.numeric.arrays import Array
 from recoup.policy_gate.gate import Permit
@@ -29,7 +29,7 @@ def reasons_for(parts: Parts, cohort: int, permit: Permit, plan: Plan, weights: 
 
 def _payday(parts: Parts, cohort: int, permit: Permit, plan: Plan, shares: Array) -> Iterator[str]:
     day = local_date(plan.times[0], permit.effective.zone).toordinal() - _EPOCH_ORDINAL
-    cells = parts.habits.paydays[cohort // len(FUNDINGS), day - parts.habits.first_day, :-1]
+    cells = parts.pay_cycle.paydays[cohort // len(FUNDINGS), day - parts.pay_cycle.first_day, :-1]
     ages, waited = cells % AGES, (plan.times[0] - permit.state.last_at) / DAY
     fresh = shares * ((ages < _FRESH_DAYS) & (ages <= waited))
     if fresh.sum() >= _WORTH_SAYING:

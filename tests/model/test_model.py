@@ -14,7 +14,7 @@ from recoup.features.dataset import timing_dataset
 from recoup.features.observations import observe, timed_retries
 from recoup.features.retry import FEATURES
 from recoup.model import Model
-from recoup.model.pad import MARGIN, MODEL_FEATURES
+from recoup.model.pay_cycle.workspace import MARGIN, MODEL_FEATURES
 from recoup.model.storage import FORMAT
 from recoup.policy_gate.gate import GateInput, evaluate
 from recoup.policy_gate.log_history import history_of

@@ -4,8 +4,8 @@ import pytest
 from recoup.domain.log import Log, frame_of
 from recoup.features.observations import observe
 from recoup.features.retry import retry_features
-from recoup.model.habits import DIAL_SIZES
-from recoup.model.pad import MODEL_FEATURES
+from recoup.model.pay_cycle.parameters import ISSUER_PARAM_SIZES
+from recoup.model.pay_cycle.workspace import MODEL_FEATURES
 from recoup.policy_gate.log_history import history_of
 from recoup.scheduling.deployment import Deployment
 from recoup.simulation.backtest import Backtest
@@ -15,8 +15,8 @@ from recoup.training.fitting import FitOptions, fit_model
 from recoup.training.fitting.boosting import DEFAULTS, boost
 from recoup.training.fitting.checks import check
 from recoup.training.fitting.fit import split_by_time
-from recoup.training.fitting.habits import Gauge, runs_of
 from recoup.training.fitting.notes import support_notes
+from recoup.training.fitting.pay_cycle.fit import Likelihood, sequences_of
 from recoup.training.fitting.results import TrainingSample
 from tests.support.fitted import fitted, history, simulation
 from tests.support.records import attempt, policy
@@ -39,7 +39,7 @@ def test_the_probabilities_are_calibrated_on_the_latest_retries():
 
 def test_the_rate_at_which_waiting_customers_leave_is_learned():
     truth = simulation().truth.world.cancels_a_day
-    assert fitted().model.parts.habits.closing_rate == pytest.approx(truth, rel=0.3)
+    assert fitted().model.parts.pay_cycle.closing_rate == pytest.approx(truth, rel=0.3)
 
 
 def test_the_split_is_by_time_and_keeps_payments_whole():
@@ -64,7 +64,7 @@ def test_nothing_known_after_until_reaches_the_model():
     )
     assert one.trained_until < until
     assert one.model.parts.booster == other.model.parts.booster
-    assert all(map(np.array_equal, one.model.parts.habits, other.model.parts.habits))
+    assert all(map(np.array_equal, one.model.parts.pay_cycle, other.model.parts.pay_cycle))
 
 
 @pytest.mark.parametrize(
@@ -107,14 +107,14 @@ def test_training_says_that_a_fixed_schedule_shows_little_about_other_waits():
 
 
 def sample(seed, effect):
-    """The habits say one in five. In truth the first feature has this effect on the log-odds."""
+    """The base probability is 0.2, and the first feature has this effect on the true log-odds."""
     rng = np.random.default_rng(seed)
     table = rng.normal(size=(4000, len(MODEL_FEATURES))).astype(np.float32)
     table[:, MODEL_FEATURES.index("habit_margin")] = np.log(0.25)
     return TrainingSample(table, rng.logistic(size=4000) < np.log(0.25) + effect * table[:, 0])
 
 
-def test_trees_learn_what_the_habits_miss_and_stop_at_noise():
+def test_trees_learn_what_the_pay_cycle_model_misses_and_stop_at_noise():
     real, noise = (boost(sample(1, e), sample(2, e), FitOptions())[0] for e in (1, 0))
     assert len(real.trees) > 5
     assert real.importance[MODEL_FEATURES[0]] > 0.8
@@ -136,29 +136,29 @@ def test_miscalibrated_or_uninformative_probabilities_are_caught():
     assert check(test, np.full(len(true), usual), usual).misleads
 
 
-@pytest.mark.parametrize("part", [*DIAL_SIZES, "curves", "answers", "priors"])
+@pytest.mark.parametrize("part", [*ISSUER_PARAM_SIZES, "funds_curves", "emissions", "type_priors"])
 def test_gradients_match_the_change_in_likelihood(part):
     observed = observe(history())
     known = fitted().model.known(history(), observed)
-    runs, troubled = runs_of(observed.rows, np.ones(len(observed.rows), bool))
-    gauge, runs, habits = Gauge(known), runs[troubled][:150], known.habits
-    name = "dials" if part in DIAL_SIZES else part
-    values = getattr(habits, name)
-    if name == "dials":
-        direction = np.repeat(list(DIAL_SIZES), list(DIAL_SIZES.values())) == part
+    sequences, has_decline = sequences_of(observed.rows, np.ones(len(observed.rows), bool))
+    likelihood, sequences, pay_cycle = Likelihood(known), sequences[has_decline][:150], known.params
+    name = "issuer_params" if part in ISSUER_PARAM_SIZES else part
+    values = getattr(pay_cycle, name)
+    if name == "issuer_params":
+        direction = np.repeat(list(ISSUER_PARAM_SIZES), list(ISSUER_PARAM_SIZES.values())) == part
     else:
         direction = np.arange(values.shape[-1]) == 1
     step = (0.02 * direction * values * (1 - values)).astype(np.float32)
-    if name == "priors":
+    if name == "type_priors":
         # Priors sum to one, so what one shape gains another loses.
         step = np.minimum(step, 0.02 * np.roll(values, 1, axis=-1))
         step -= np.roll(step, -1, axis=-1)
     up, down = (
-        gauge.measure(habits._replace(**{name: values + sign * step}), runs)[1].sum()
+        likelihood.evaluate(pay_cycle._replace(**{name: values + sign * step}), sequences)[1].sum()
         for sign in (1, -1)
     )
-    slope = (getattr(gauge.measure(habits, runs)[0], name) * step).sum()
-    assert slope == pytest.approx((up - down) / 2, rel=0.03, abs=5e-4)
+    gradient = (getattr(likelihood.evaluate(pay_cycle, sequences)[0], name) * step).sum()
+    assert gradient == pytest.approx((up - down) / 2, rel=0.03, abs=5e-4)
 
 
 def test_a_log_with_no_optional_fields_still_trains_and_training_says_what_is_missing():

@@ -80,7 +80,7 @@ class Cluster:
         from dask.array import from_array
         from xgboost.dask import DaskDMatrix
 
-        from recoup.model.pad import MARGIN, MODEL_FEATURES
+        from recoup.model.pay_cycle.workspace import MARGIN, MODEL_FEATURES
 
         rows = -(-len(sample.table) // max(len(self._client.nthreads()), 1))
         columns = (sample.table, sample.succeeded, sample.table[:, MARGIN])

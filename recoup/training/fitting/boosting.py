@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import xgboost as xgb
 
-from recoup.model.pad import MARGIN, MODEL_FEATURES
+from recoup.model.pay_cycle.workspace import MARGIN, MODEL_FEATURES
 from recoup.model.trees import trees_of
 from recoup.numeric.arrays import Array
 from recoup.training.fitting.results import FitOptions, TrainingSample, TuningTrial

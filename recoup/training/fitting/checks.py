@@ -6,7 +6,7 @@ import numpy as np
 from scipy.special import logit
 from sklearn.metrics import brier_score_loss, roc_auc_score
 
-from recoup.model.pad import MARGIN
+from recoup.model.pay_cycle.workspace import MARGIN
 from recoup.numeric.arrays import Array
 from recoup.training.calibration import Bin, calibration
 from recoup.training.fitting.boosting import log_losses

@@ -10,23 +10,23 @@ from recoup.domain.times import FOREVER
 from recoup.features.observations import APPROVED, Observations, observe
 from recoup.features.paydays import CALENDARS
 from recoup.model import Model
-from recoup.model.belief import Known
+from recoup.model.pay_cycle.filtering import ModelInputs
 from recoup.model.storage import Parts
 from recoup.numeric.arrays import Array
 from recoup.policy_gate.history import History
 from recoup.policy_gate.policy import Policy
 from recoup.training.fitting.boosting import MOST_TREES, boost
 from recoup.training.fitting.checks import check
-from recoup.training.fitting.cohorts import population_of
-from recoup.training.fitting.habits import fit_habits
-from recoup.training.fitting.leaving import closing_rate
 from recoup.training.fitting.notes import (
     check_notes,
     cohort_notes,
     follows_one_schedule,
-    habit_notes,
+    payday_notes,
     support_notes,
 )
+from recoup.training.fitting.pay_cycle.closing_rate import closing_rate
+from recoup.training.fitting.pay_cycle.fit import fit_pay_cycle
+from recoup.training.fitting.pay_cycle.population import population_of
 from recoup.training.fitting.results import FitOptions, Fitted, TrainingSample
 
 # The shares of the retries after which trees are stopped, and the model is checked.
@@ -78,11 +78,11 @@ def fit_model(
     words = tuple(calendar.description if calendar.period_days else "" for calendar in CALENDARS)
     parts = Parts.empty()._replace(population=population, calendars=words)
     known = Model(parts).known(history, observed)
-    habits = fit_habits(known, split.usable, population, options.seed)
+    pay_cycle = fit_pay_cycle(known, split.usable, population, options.seed)
     parts = parts._replace(
-        habits=habits._replace(closing_rate=closing_rate(history, attempts, until))
+        pay_cycle=pay_cycle._replace(closing_rate=closing_rate(history, attempts, until))
     )
-    known = known._replace(habits=parts.habits)
+    known = known._replace(params=parts.pay_cycle)
 
     progress("Tuning XGBoost" if options.tune_seconds else "Fitting XGBoost")
     grow, stop, latest = map(_thinned, split[:3], _MOST_RETRIES, [rows] * 3)
@@ -93,7 +93,7 @@ def fit_model(
     parts = parts._replace(trees=boosted.trees, booster=boosted.booster)
 
     checked = check(*_scored(Model(parts), known, observed, latest), earlier.succeeded.mean())
-    notes += [*support_notes(earlier.table), *habit_notes(known, attempts, population)]
+    notes += [*support_notes(earlier.table), *payday_notes(known, attempts, population)]
     notes += check_notes(checked)
     if checked.misleads:
         parts = parts._replace(population=replace(population, methods=()))
@@ -118,7 +118,7 @@ def _thinned(retries: Array, most: int, rows: Array) -> Array:
 
 
 def _scored(
-    model: Model, known: Known, observed: Observations, retries: Array
+    model: Model, known: ModelInputs, observed: Observations, retries: Array
 ) -> tuple[TrainingSample, Array]:
     rows = observed.rows[retries]
     table, outlook = model.score(known, observed.questions(rows["follows"]), rows["at"][:, None])

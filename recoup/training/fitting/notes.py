@@ -7,13 +7,13 @@ import numpy as np
 
 from recoup.features.paydays import CALENDARS
 from recoup.features.retry import FEATURES
-from recoup.model.belief import Known
-from recoup.model.habits import FUNDINGS
-from recoup.model.population import Population
+from recoup.model.pay_cycle.filtering import ModelInputs
+from recoup.model.pay_cycle.parameters import FUNDINGS
+from recoup.model.pay_cycle.population import Population
 from recoup.numeric.arrays import Array
 from recoup.policy_gate.segments import PaymentProfile
 from recoup.training.fitting.checks import Checked
-from recoup.training.fitting.cohorts import LEAST_RETRIES, count_by
+from recoup.training.fitting.pay_cycle.population import MIN_RETRIES, count_by
 
 _WAIT, _HOUR, _DECLINES = map(FEATURES.index, ("hours_since_decline", "local_hour", "declines"))
 _PARTS_OF_DAY = ("00:00-06:00", "06:00-12:00", "12:00-18:00", "18:00-24:00")
@@ -32,7 +32,7 @@ def cohort_notes(
         if method not in population.methods:
             yield (
                 f"Payments by {method} stay on rules: the log has {by_method[method]:,} timed "
-                f"retries of them to learn from, and {LEAST_RETRIES} are needed."
+                f"retries of them to learn from, and {MIN_RETRIES} are needed."
             )
     if not population.methods:
         yield "Every payment stays on rules."
@@ -75,10 +75,10 @@ def support_notes(table: Array) -> Iterator[str]:
         )
 
 
-def habit_notes(known: Known, attempts: Array, population: Population) -> Iterator[str]:
+def payday_notes(known: ModelInputs, attempts: Array, population: Population) -> Iterator[str]:
     """The paydays that stand out in the largest markets, among customers who run short."""
-    priors = known.habits.priors.sum(axis=2)
-    sizes = np.bincount(known.settings["cohort"][attempts["profile"]], minlength=len(priors))
+    priors = known.params.type_priors.sum(axis=2)
+    sizes = np.bincount(known.profiles["cohort"][attempts["profile"]], minlength=len(priors))
     by_market = (priors * sizes[:, None]).reshape(-1, len(FUNDINGS), len(CALENDARS)).sum(axis=1)
     for country, market in list(population.markets.items())[:5]:
         shares = by_market[market] / by_market[market, 1:].sum()

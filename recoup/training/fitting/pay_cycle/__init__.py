@@ -1,0 +1,1 @@
+"""Fits the pay-cycle model's parameters to a log of attempts."""
