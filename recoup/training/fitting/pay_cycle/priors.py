@@ -90,7 +90,7 @@ def funds_curves_table() -> HierarchicalTable:
     ceiling[CURVE_ROWS] = 0.9999
     # A curve may move at its start and at its end, and in a few broad steps between.
     steps = [expit(4 * np.log(phase[:, None] / turn)) + 0 * spent for turn in (0.1, 0.3, 0.7)]
-    moves = [np.work(move, ((0, _UNDATED), (0, 0))) for move in (1 - spent, spent, *steps)]
+    moves = [np.pad(move, ((0, _UNDATED), (0, 0))) for move in (1 - spent, spent, *steps)]
     moves += [np.eye(len(mean))[:, [row]] + 0 * mean for row in range(CURVE_ROWS, len(mean))]
     shapes = np.vstack([0.4 * np.eye(SHAPES), np.full(SHAPES, 0.8)])
     directions = np.array([(move * shape).ravel() for move in moves for shape in shapes])
