@@ -14,7 +14,6 @@ from recoup.features.local_time import OFFSETS
 from recoup.features.observations import Observations, observe
 from recoup.model.interface import Plan
 from recoup.model.pay_cycle.filtering import PROFILE_ROW, ModelInputs
-from recoup.model.pay_cycle.planner import plan_constraints, plan_retries
 from recoup.model.pay_cycle.workspace import (
     MAX_SLOTS,
     MAX_STEPS,
@@ -22,6 +21,7 @@ from recoup.model.pay_cycle.workspace import (
     Workspace,
     new_workspace,
 )
+from recoup.model.planner import plan_constraints, plan_retries
 from recoup.model.reasons import reasons_for
 from recoup.model.scorer import score_schedules
 from recoup.model.storage import Parts, read_parts, write_parts
