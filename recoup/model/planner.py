@@ -1,175 +1,318 @@
-"""Chooses the sequence of retries with the most expected value.
+"""Chooses the sequence of retry times with the highest expected value.
 
-The value of a sequence is exact under the belief. The search adds the best retry until none pays,
-then takes each out in turn and puts it back where it does most good, then tunes the first's hour.
+Forward and backward passes over the pruned belief value a sequence. A local search over a grid of
+allowed times (slots) adds retries while that pays, then moves or drops each in turn, and finally
+refines the hour of the first.
 """
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from recoup.domain.times import HOUR
-from recoup.model.belief import Known, recall
-from recoup.model.chain import dot, fill, overlap, retreat, scaled, total
-from recoup.model.narrowing import narrow
-from recoup.model.pad import MOST_STEPS, Pad, Payer, attempt, prepare
-from recoup.model.scorer import score, seat
-from recoup.model.slots import MOST_CELLS, cell_hours, pick_slots
+from recoup.domain.times import HOUR, MINUTE, hours
+from recoup.features.local_time import hour_of, local
+from recoup.model.pay_cycle.filtering import PRUNED, ModelInputs, filter_history, prune_calendars
+from recoup.model.pay_cycle.forward_backward import (
+    affine,
+    backward_step,
+    dot,
+    fill_states,
+    inner_by_cause,
+    total,
+)
+from recoup.model.pay_cycle.parameters import PAY_POSTED, RETRY_RISK_BY_HOUR, RISK_BY_HOUR
+from recoup.model.pay_cycle.workspace import (
+    MAX_STEPS,
+    SCRATCH_BELIEF,
+    CustomerModel,
+    Workspace,
+    forward_retry,
+    retry_step,
+)
+from recoup.model.scorer import load_customer, score
 from recoup.numeric.arrays import Array
 from recoup.numeric.jit import as_int, compiled, compiled_helper
+from recoup.policy_gate.gate import Permit
 
+# `cost` is a retry's cost as a share of a recovery's value, `gap` the minimum time between planned
+# retries, and `spans` the number of allowed intervals. Retrying continues until no retry or no time
+# is left, so a plan with fewer than `retries` must end after `closes`, or after `closes_alone` if
+# it has one retry.
+PLAN_CONSTRAINTS = np.dtype(
+    [("cost", "f8")]
+    + [(name, "i8") for name in ("retries", "gap", "closes_alone", "closes", "spans")]
+)
+MAX_CELLS, _SPARE_CELLS = 62, 8
 # The planner weighs at most this many of a customer's possible pay calendars.
-MOST_CALENDARS = 24
+MAX_CALENDARS = 24
 _SWEEPS = 3
-# Gains below this share of the value are rounding, and chasing them would never end.
-_NOISE = 1e-5
-_NOWHERE = -1
+# A gain below this share of a recovery's value is rounding error, and does not count.
+_TOLERANCE = 1e-5
+_NO_SLOT = -1
+
+
+def plan_constraints(permits: Sequence[Permit], declines: Array) -> Array:
+    """A row of PLAN_CONSTRAINTS for each permit. `declines` are the facts that they follow."""
+    delays = (declines["known_at"] - declines["at"]).tolist()
+    known_gaps: dict[object, list[int]] = {}
+    constraints = []
+    for permit, advised, delay in zip(permits, declines["wait"].tolist(), delays, strict=True):
+        effective, retries = permit.effective, max(min(permit.retries_left, MAX_STEPS), 1)
+        cost = effective.retry_cost_minor / max(
+            effective.value_minor(permit.state.amount_due), 1e-9
+        )
+        kind = effective, permit.state.declines, retries
+        if kind not in known_gaps:
+            known_gaps[kind] = [permit.gap_after(step) for step in (max(retries - 2, 0), 0, 1)]
+        # An issuer that asked for a wait, or a bank that took days to answer, will do so again.
+        slow = max(advised, delay + (hours(effective.rail.wait_hours) if effective.rail else 0))
+        gap, first_gap, second_gap = (max(gap, slow) for gap in known_gaps[kind])
+        closes = permit.latest - first_gap, permit.latest - second_gap
+        constraints.append((min(cost, 1e3), retries, gap, *closes, len(permit.intervals)))
+    return np.array(constraints, PLAN_CONSTRAINTS)
+
+
+@compiled_helper
+def cell_hours(span: int, retries: int) -> int:
+    """The search grid's cell width in hours: a day, unless that gives too many cells or too few."""
+    hours = span // HOUR + 1
+    if hours > 24 * MAX_CELLS:
+        return 24 * (hours // (24 * MAX_CELLS) + 1)
+    for width in (24, 12, 6, 3):
+        if hours >= width * (retries + _SPARE_CELLS):
+            return width
+    return hours // MAX_CELLS + 1
+
+
+@compiled_helper
+def pick_slots(
+    spans: Array,
+    between: tuple[int, int],
+    width: int,
+    closing: int,
+    clock: Array,
+    issuer_params: Array,
+    slots: Array,
+    count: int,
+) -> int:
+    """Append the best allowed time in each cell of `width` local hours. Returns the new count.
+
+    Times after `closing` form separate cells. Where possible a time is a whole number of hours
+    after the last attempt, which spreads a merchant's retries over the hour as its billing is.
+    """
+    origin = -(-slots[0]["at"] // MINUTE) * MINUTE
+    cell, best = -1, 0.0
+    for span in range(len(spans)):
+        low, high = max(spans[span, 0], between[0]), min(spans[span, 1], between[1])
+        at = min(-(-low // MINUTE) * MINUTE, high)
+        while low <= at <= high:
+            local_time = local(clock, at)
+            hour = hour_of(local_time)
+            own_cell = 2 * (local_time // (width * HOUR)) + (at > closing)
+            # Prefer an hour by which the day's pay is posted, and otherwise an early one.
+            quality = (1 + issuer_params[PAY_POSTED + hour]) * (1 - 0.001 * hour)
+            quality *= (1 - issuer_params[RISK_BY_HOUR + hour]) * (
+                1 - issuer_params[RETRY_RISK_BY_HOUR + hour]
+            )
+            if own_cell > cell and count < len(slots):
+                cell, best, count = own_cell, -1.0, count + 1
+            if own_cell == cell and quality > best:
+                slots[count - 1]["at"], best = at, quality
+            at += HOUR - (at - origin) % HOUR
+    return count
 
 
 @compiled
 def plan_retries(
-    known: Known,
+    inputs: ModelInputs,
     trees: Array,
-    questions: Array,
-    briefs: Array,
+    queries: Array,
+    constraints: Array,
     spans: Array,
-    pad: Pad,
+    work: Workspace,
     times: Array,
-    rhythms: Array,
+    calendar_mass: Array,
 ) -> None:
-    """For each BRIEF, write the plan's `times`, and each calendar's weight in `rhythms`."""
-    shared, mind, span = as_int(0), pad.minds[4], 0
-    pad.minds[0]["last"] = -1
-    for number in range(len(questions)):
-        question, brief = questions[number], briefs[number]
-        current, shared = recall(known, question, pad.minds, shared)
-        narrow(pad.minds[current], as_int(MOST_CALENDARS), pad.weights, mind)
-        for member in range(pad.minds[current]["count"]):
-            rhythms[number, pad.minds[current]["calendars"][member]] = pad.weights[member]
-        own_spans, span = spans[span : span + brief["spans"]], span + brief["spans"]
-        for step in range(_plan(known, trees, question, brief, own_spans, mind, pad)):
-            times[number, step] = pad.slots[pad.steps[step + 1]]["at"]
+    """For each query, write the plan to `times` and the calendars' weights to `calendar_mass`.
+
+    `spans` holds the allowed intervals of all the queries, one query after another.
+    """
+    shared, state, span = as_int(0), work.states[PRUNED], 0
+    work.states[0]["last"] = -1
+    for number in range(len(queries)):
+        query, constraint = queries[number], constraints[number]
+        current, shared = filter_history(inputs, query, work.states, shared)
+        prune_calendars(work.states[current], as_int(MAX_CALENDARS), work.weights, state)
+        for index in range(work.states[current]["count"]):
+            calendar_mass[number, work.states[current]["calendars"][index]] = work.weights[index]
+        own_spans, span = spans[span : span + constraint["spans"]], span + constraint["spans"]
+        for step in range(_plan(inputs, trees, query, constraint, own_spans, state, work)):
+            times[number, step] = work.slots[work.steps[step + 1]]["at"]
 
 
 @compiled_helper
 def _plan(
-    known: Known, trees: Array, question: Any, brief: Any, spans: Array, mind: Any, pad: Pad
+    inputs: ModelInputs,
+    trees: Array,
+    query: Any,
+    constraint: Any,
+    spans: Array,
+    state: Any,
+    work: Workspace,
 ) -> int:
-    """Leaves the plan's slots in `pad.steps`, after slot 0, and returns how many they are."""
-    payer, slots = seat(known, question, mind, pad), pad.slots
-    clock = known.offsets[known.settings[known.rows[question["failure"]]["profile"]]["clock"]]
+    """Search a coarse grid, then refine the first retry's time. Returns the number of retries.
+
+    Their slots are left in `work.steps`, from index 1.
+    """
+    customer, slots = load_customer(inputs, query, state, work), work.slots
+    clock = inputs.offsets[inputs.profiles[inputs.rows[query["failure"]]["profile"]]["clock"]]
     earliest, latest = spans[0, 0], spans[-1, 1]
-    width, closes = cell_hours(latest - earliest, brief["retries"]), brief["closes"]
-    coarse, whole = slots[: MOST_CELLS + 5], (earliest, latest - 1)
-    count = pick_slots(spans, whole, width, closes, clock, payer.dials, coarse, as_int(1)) + 1
+    width, closes = cell_hours(latest - earliest, constraint["retries"]), constraint["closes"]
+    coarse, window = slots[: MAX_CELLS + 5], (earliest, latest - 1)
+    count = (
+        pick_slots(spans, window, width, closes, clock, customer.issuer_params, coarse, as_int(1))
+        + 1
+    )
     slots[count - 1]["at"] = latest
-    score(known, trees, question, mind, payer, pad, range(1, count))
-    size, value = _search(payer, brief, pad, range(1, count))
+    score(inputs, trees, query, state, customer, work, range(1, count))
+    size, value = _search(customer, constraint, work, range(1, count))
     if size and width > 1:
-        first, reach = pad.steps[1], (width // 2 + 2) * HOUR
+        first, reach = work.steps[1], (width // 2 + 2) * HOUR
         near = slots[first]["at"] - reach, slots[first]["at"] + reach
-        end = pick_slots(spans, near, max(width // 8, 1), closes, clock, payer.dials, slots, count)
-        score(known, trees, question, mind, payer, pad, range(count, end))
-        _remove(pad.steps, size, as_int(1))
-        _, tuned, slot = _best_addition(payer, brief, pad, size - 1, range(count, end))
-        _insert(pad, size - 1, slot if tuned > value else first)
+        end = pick_slots(
+            spans, near, max(width // 8, 1), closes, clock, customer.issuer_params, slots, count
+        )
+        score(inputs, trees, query, state, customer, work, range(count, end))
+        _remove(work.steps, size, as_int(1))
+        _, tuned, slot = _best_addition(customer, constraint, work, size - 1, range(count, end))
+        _insert(work, size - 1, slot if tuned > value else first)
     return size
 
 
 @compiled_helper
-def _search(payer: Payer, brief: Any, pad: Pad, slots: range) -> tuple[int, float]:
-    size, value, settled, place = as_int(0), -np.inf, 0, 0
-    for _ in range((_SWEEPS + 1) * brief["retries"]):
-        # Turn 0 tries one more retry, and each other turn tries to move or drop that step.
-        place = 0 if place > size else place
-        place += place == 0 and size == brief["retries"]
-        old, others = pad.steps[place], size - (place > 0)
-        if place:
-            _remove(pad.steps, size, place)
-        without, best, slot = _best_addition(payer, brief, pad, others, slots)
-        better = max(without, best) > value + _NOISE
+def _search(
+    customer: CustomerModel, constraint: Any, work: Workspace, slots: range
+) -> tuple[int, float]:
+    """Local search by adding, moving and dropping one retry. Returns the plan's size and value."""
+    size, value, settled, index = as_int(0), -np.inf, 0, 0
+    for _ in range((_SWEEPS + 1) * constraint["retries"]):
+        # Index 0 tries adding a retry. Any other index tries moving or dropping that step.
+        index = 0 if index > size else index
+        index += index == 0 and size == constraint["retries"]
+        old, others = work.steps[index], size - (index > 0)
+        if index:
+            _remove(work.steps, size, index)
+        without, best, slot = _best_addition(customer, constraint, work, others, slots)
+        better = max(without, best) > value + _TOLERANCE
         if better:
-            old, value = _NOWHERE if without >= best else slot, max(without, best)
+            old, value = _NO_SLOT if without >= best else slot, max(without, best)
         size = others
         if old > 0:
-            _insert(pad, others, old)
+            _insert(work, others, old)
             size += 1
         settled = 1 if better else settled + 1
-        if not (better and place == 0):
-            place += 1
-        if settled > size + (size < brief["retries"]):
+        if not (better and index == 0):
+            index += 1
+        if settled > size + (size < constraint["retries"]):
             break
     return size, value
 
 
 @compiled_helper
 def _best_addition(
-    payer: Payer, brief: Any, pad: Pad, size: int, slots: range
+    customer: CustomerModel, constraint: Any, work: Workspace, size: int, slots: range
 ) -> tuple[float, float, int]:
-    """The value of the plan as it is, and with the best of `slots` added, and that slot."""
-    steps, beliefs, cost = pad.steps, pad.beliefs, brief["cost"] / pad.slots[0]["boost"]
-    _weigh(payer, pad, size, cost)
-    once, twice = beliefs[MOST_STEPS + 1], beliefs[MOST_STEPS + 2]
-    ends_at = payer.slots[steps[size]]["at"]
-    best, chosen, place = -np.inf, _NOWHERE, 0
+    """The plan's value as it is, its value with the best of `slots` inserted, and that slot.
+
+    With the forward and backward vectors stored, each candidate costs two forward steps.
+    """
+    steps, beliefs, cost = work.steps, work.beliefs, constraint["cost"] / work.slots[0]["boost"]
+    _forward_backward(customer, work, size, cost)
+    after_slot, after_next = beliefs[SCRATCH_BELIEF], beliefs[SCRATCH_BELIEF + 1]
+    ends_at = customer.slots[steps[size]]["at"]
+    best, chosen, index = -np.inf, _NO_SLOT, 0
     for slot in slots:
-        at = payer.slots[slot]["at"]
-        while place < size and payer.slots[steps[place + 1]]["at"] <= at:
-            place += 1
+        at = customer.slots[slot]["at"]
+        while index < size and customer.slots[steps[index + 1]]["at"] <= at:
+            index += 1
         if (
-            (place > 0 and at - payer.slots[steps[place]]["at"] < brief["gap"])
-            or (place < size and payer.slots[steps[place + 1]]["at"] - at < brief["gap"])
-            or not _is_whole(brief, size + 1, max(at, ends_at) if size else at)
+            (index > 0 and at - customer.slots[steps[index]]["at"] < constraint["gap"])
+            or (index < size and customer.slots[steps[index + 1]]["at"] - at < constraint["gap"])
+            or not _is_complete(constraint, size + 1, max(at, ends_at) if size else at)
         ):
             continue
-        value = pad.gained[place] + _gain(payer, beliefs[place], steps[place], slot, cost, once)
-        if place < size:
-            value += _gain(payer, once, slot, steps[place + 1], cost, twice)
-            value += total(overlap(payer.size, twice, pad.worths[place + 1]))
+        value = work.cumulative_value[index] + _step_value(
+            customer, beliefs[index], steps[index], slot, cost, after_slot
+        )
+        if index < size:
+            value += _step_value(customer, after_slot, slot, steps[index + 1], cost, after_next)
+            value += total(inner_by_cause(customer.size, after_next, work.betas[index + 1]))
         if value > best:
             best, chosen = value, slot
-    return pad.gained[size] if size and _is_whole(brief, size, ends_at) else -np.inf, best, chosen
+    return (
+        work.cumulative_value[size]
+        if size and _is_complete(constraint, size, ends_at)
+        else -np.inf,
+        best,
+        chosen,
+    )
 
 
 @compiled_helper
-def _is_whole(brief: Any, size: int, ends_at: int) -> bool:
-    closes = brief["closes_alone"] if size == 1 else brief["closes"]
-    return bool(size == brief["retries"] or ends_at > closes)
+def _is_complete(constraint: Any, size: int, ends_at: int) -> bool:
+    """Whether a plan uses every retry, or ends so late that no other would be allowed."""
+    closes = constraint["closes_alone"] if size == 1 else constraint["closes"]
+    return bool(size == constraint["retries"] or ends_at > closes)
 
 
 @compiled_helper
-def _gain(payer: Payer, belief: Array, before: int, slot: int, cost: float, out: Array) -> float:
-    masses, retry = attempt(payer, belief, before, slot, out)
-    return (dot(masses, retry.wins) - cost * total(masses)) * payer.slots[slot]["open"]  # type: ignore[no-any-return]
+def _step_value(
+    customer: CustomerModel, belief: Array, before: int, slot: int, cost: float, out: Array
+) -> float:
+    """The expected recovery less cost of one retry. `out` gets the belief after its decline."""
+    masses, retry = forward_retry(customer, belief, before, slot, out)
+    return (dot(masses, retry.approval) - cost * total(masses)) * customer.slots[slot]["open"]  # type: ignore[no-any-return]
 
 
 @compiled_helper
-def _weigh(payer: Payer, pad: Pad, size: int, cost: float) -> None:
-    """For each step: the belief and the gain once it has failed, and what the rest is worth."""
-    steps, beliefs, worths = pad.steps, pad.beliefs, pad.worths
+def _forward_backward(customer: CustomerModel, work: Workspace, size: int, cost: float) -> None:
+    """Store, for each step of the plan, the belief, the value so far and the backward vector."""
+    steps, beliefs, betas = work.steps, work.beliefs, work.betas
     for step in range(size):
-        gain = _gain(payer, beliefs[step], steps[step], steps[step + 1], cost, beliefs[step + 1])
-        pad.gained[step + 1] = pad.gained[step] + gain
-    fill(payer.size, worths[size], 0.0)
+        value = _step_value(
+            customer, beliefs[step], steps[step], steps[step + 1], cost, beliefs[step + 1]
+        )
+        work.cumulative_value[step + 1] = work.cumulative_value[step] + value
+    fill_states(customer.size, betas[size], 0.0)
     for step in range(size - 1, 0, -1):
-        retry = prepare(payer, steps[step], steps[step + 1])
-        then, now = payer.moments[steps[step]], payer.moments[steps[step + 1]]
-        still_open = payer.slots[steps[step + 1]]["open"]
-        gains = scaled(retry.wins, still_open, -cost * still_open)
-        retreat(
-            payer.size, worths[step + 1], then, now, retry.way, retry.goes_on, gains, worths[step]
+        retry = retry_step(customer, steps[step], steps[step + 1])
+        then, now = customer.marginals[steps[step]], customer.marginals[steps[step + 1]]
+        still_open = customer.slots[steps[step + 1]]["open"]
+        rewards = affine(retry.approval, still_open, -cost * still_open)
+        backward_step(
+            customer.size,
+            betas[step + 1],
+            then,
+            now,
+            retry.transition,
+            retry.soft_decline,
+            rewards,
+            betas[step],
         )
 
 
 @compiled_helper
-def _remove(steps: Array, size: int, place: int) -> None:
-    for step in range(place, size):
+def _remove(steps: Array, size: int, index: int) -> None:
+    """Remove the step at `index` from a plan of `size` retries."""
+    for step in range(index, size):
         steps[step] = steps[step + 1]
 
 
 @compiled_helper
-def _insert(pad: Pad, size: int, slot: int) -> None:
-    place = size
-    while place and pad.slots[pad.steps[place]]["at"] > pad.slots[slot]["at"]:
-        pad.steps[place + 1], place = pad.steps[place], place - 1
-    pad.steps[place + 1] = slot
+def _insert(work: Workspace, size: int, slot: int) -> None:
+    """Insert a slot into a plan of `size` retries, keeping time order."""
+    index = size
+    while index and work.slots[work.steps[index]]["at"] > work.slots[slot]["at"]:
+        work.steps[index + 1], index = work.steps[index], index - 1
+    work.steps[index + 1] = slot
