@@ -22,9 +22,7 @@ def test_the_wheel_has_one_package_that_imports_beside_users_modules_of_common_n
 
     for name in COMMON_NAMES:
         (tmp_path / "project" / f"{name}.py").write_text(f"raise SystemExit('imported {name}')")
-    script = (
-        "import recoup; [getattr(recoup, one) for one in dir(recoup)]; print(recoup.__file__)"
-    )
+    script = "import recoup; [getattr(recoup, one) for one in dir(recoup)]; print(recoup.__file__)"
     found = subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path / "project")
     assert Path(found.decode().strip()).is_relative_to(tmp_path)
 
