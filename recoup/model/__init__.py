@@ -1,4 +1,4 @@
-"""The timing model: a pay-cycle model, XGBoost's corrections to it, and a planner over both."""
+"""The timing model: XGBoost and additive terms, the pay-cycle model, and the planner over both."""
 
 from recoup.model.model import Model, Outlook
 

@@ -1,4 +1,4 @@
-"""A fitted model: it plans retries for permits, and gives the chances of any others."""
+"""A fitted model. It plans retries for permits, and gives the probabilities of other schedules."""
 
 import threading
 from collections.abc import Sequence
@@ -12,47 +12,45 @@ from recoup.domain.errors import InvalidInputError
 from recoup.domain.times import DAY, NEVER
 from recoup.features.local_time import OFFSETS
 from recoup.features.observations import Observations, observe
-from recoup.model.interface import Plan
+from recoup.model.dynamic_programme import NO_DRAW
+from recoup.model.feature_set import PAY_CYCLE_FEATURES, ROW_FEATURES, encode
+from recoup.model.grid import MAX_STEPS, plan_constraints
+from recoup.model.interface import Plan, PlanRequest
 from recoup.model.pay_cycle.filtering import PROFILE_ROW, ModelInputs
-from recoup.model.pay_cycle.workspace import (
-    MAX_SLOTS,
-    MAX_STEPS,
-    MODEL_FEATURES,
-    Workspace,
-    new_workspace,
-)
-from recoup.model.planner import plan_constraints, plan_retries
-from recoup.model.reasons import reasons_for
-from recoup.model.scorer import score_schedules
+from recoup.model.pay_cycle.workspace import MAX_SLOTS
+from recoup.model.planner import PLANNING, Scores, Scratch, plan_retries, score_schedules
+from recoup.model.reasons import Explainer
 from recoup.model.storage import Parts, read_parts, write_parts
 from recoup.numeric.arrays import Array
 from recoup.numeric.parallel import map_chunks
 from recoup.policy_gate.gate import Permit
 from recoup.policy_gate.history import FACT, NONE, History
 
-_own = threading.local()
+# The features that a decision shows. The rest are on the payment's attempts.
+_SHOWN = (*ROW_FEATURES, "first_attempt_score")
 
 
 class Outlook(NamedTuple):
-    """For each step of each schedule: the chance that it is made, and that it then succeeds."""
+    """For each retry of each schedule: the probability that it is made, and that it then succeeds."""
 
     reached: Array
     probabilities: Array
 
 
 class Model:
-    """With no `parts` it leaves every payment to the rules."""
+    """With no `parts` it plans no payment."""
 
     def __init__(self, parts: Parts | None = None, version: str = "unregistered") -> None:
         self.parts, self.version = parts or Parts.empty(), version
-        self._profile_row = lru_cache(maxsize=65_536)(self.parts.population.profile_row)
+        self._spec = spec = self.parts.spec
+        self._predictors, self._features = spec.predictors(), spec.features
+        self._profile_row = lru_cache(maxsize=65_536)(spec.population.profile_row)
+        self._explainer, self._thread = Explainer(self.parts), threading.local()
 
-    def plan(self, permits: Sequence[Permit], explain: Sequence[bool]) -> list[Plan | str]:
-        plans: list[Plan | str] = [self._why_not(permit) for permit in permits]
-        indices = [index for index, why_not in enumerate(plans) if not why_not]
-        if indices:
-            wanted = [permits[p] for p in indices], [explain[p] for p in indices]
-            made = self._plans(permits[0].history, *wanted)
+    def plan(self, requests: Sequence[PlanRequest]) -> list[Plan | str]:
+        plans: list[Plan | str] = [self._why_not(request.permit) for request in requests]
+        if indices := [index for index, why_not in enumerate(plans) if not why_not]:
+            made = self._plans(requests[0].permit.history, [requests[index] for index in indices])
             for index, plan in zip(indices, made, strict=True):
                 plans[index] = plan
         return plans
@@ -60,42 +58,44 @@ class Model:
     def probabilities(self, history: History, indices: Array) -> Array:
         """Of the `timed_retries` at `indices`, from what was known when each could be decided.
 
-        NaN for any other attempt, and for one that the model leaves to the rules.
+        NaN for any other attempt, and for a payment that the model does not plan.
         """
         observed = observe(history)
-        rows = observed.row_of[indices]
-        failures = np.append(observed.rows["follows"], NONE)[rows]
+        failures = np.append(observed.rows["follows"], NONE)[observed.row_of[indices]]
         times = history.facts["at"][indices][:, None]
         return self._outlook(history, observed, failures, times).probabilities[:, 0]
 
     def outlook(self, history: History, failures: Array, times: Array) -> Outlook:
         """Of retries at each row of rising `times`, padded with NEVER, after the fact `failures`.
 
-        NaN for a payment that the model leaves to the rules.
+        NaN for a payment that the model does not plan.
         """
         observed = observe(history)
         return self._outlook(history, observed, observed.row_of[failures], times)
 
-    def known(self, history: History, observed: Observations) -> ModelInputs:
-        settings = np.array(
-            [self._profile_row(profile) for profile in history.profiles], PROFILE_ROW
-        )
-        return ModelInputs(self.parts.pay_cycle, observed.rows, settings, OFFSETS)
+    def inputs(self, history: History, observed: Observations) -> ModelInputs:
+        profiles = np.array([self._profile_row(one) for one in history.profiles], PROFILE_ROW)
+        return ModelInputs(self.parts.pay_cycle, observed.rows, profiles, OFFSETS)
 
-    def score(self, known: ModelInputs, questions: Array, times: Array) -> tuple[Array, Outlook]:
-        """Also gives the MODEL_FEATURES of each first retry. Fastest with questions in order."""
+    def score(self, inputs: ModelInputs, queries: Array, encoded: Array, times: Array) -> Scores:
+        """Score a schedule for each query. It is fastest if the queries are in order."""
         if times.shape[1] >= MAX_SLOTS:
             raise InvalidInputError(f"a schedule may have at most {MAX_SLOTS - 1} retries")
-        table = np.empty((len(questions), len(MODEL_FEATURES)), np.float32)
-        outlook = Outlook(np.zeros(times.shape), np.zeros(times.shape))
+        features = np.empty((len(queries), len(self._features)), np.float32)
+        scores = Scores(features, np.empty(len(queries)), *np.zeros((2, *times.shape)))
         times = np.ascontiguousarray(times, np.int64)
-        score_schedules(known, self.parts.trees, questions, times, _workspace(), table, *outlook)
-        return table, outlook
+
+        def score_part(part: slice) -> None:
+            given, own = (queries[part], encoded[part], times[part]), (one[part] for one in scores)
+            score_schedules(inputs, self._predictors, *given, self._scratch(), Scores(*own))
+
+        map_chunks(score_part, len(queries))
+        return scores
 
     def warm_up(self) -> None:
         """Compile or load the loops now, so that no request waits for them."""
-        if self.parts.population.methods:
-            self._plans(History(np.empty(0, FACT), [], [], np.empty(0, np.int32), 0), [], [])
+        if self._spec.population.methods:
+            self._plans(History(np.empty(0, FACT), [], [], np.empty(0, np.int32), 0), [])
 
     def save(self, folder: Path) -> None:
         write_parts(self.parts, Path(folder))
@@ -105,66 +105,73 @@ class Model:
         return cls(read_parts(Path(folder)), version)
 
     def _why_not(self, permit: Permit) -> str:
-        pay_cycle = self.parts.pay_cycle
-        if permit.effective.method not in self.parts.population.methods:
+        if permit.effective.method not in self._spec.population.methods:
             return "thin_cohort"
-        days = (
-            permit.earliest // DAY - pay_cycle.first_day,
-            permit.latest // DAY - pay_cycle.first_day,
-        )
-        return "" if days[0] > 0 and days[1] < pay_cycle.paydays.shape[1] else "outside_calendar"
+        first_day, days = self.parts.pay_cycle.first_day, self.parts.pay_cycle.paydays.shape[1]
+        covered = first_day < permit.earliest // DAY and permit.latest // DAY < first_day + days
+        return "" if covered else "outside_calendar"
 
-    def _plans(
-        self, history: History, permits: Sequence[Permit], explain: Sequence[bool]
-    ) -> list[Plan]:
-        observed = observe(history)
-        known, indices = self.known(history, observed), [p.state.decline for p in permits]
-        questions = observed.queries(observed.row_of[indices])
-        questions["known_by"] = np.maximum(
-            questions["known_by"], [permit.state.known_by for permit in permits]
-        )
-        briefs = plan_constraints(permits, history.facts[indices])
-        times = np.full((len(permits), MAX_STEPS), NEVER)
-        rhythms = np.zeros((len(permits), len(self.parts.calendars)))
+    def _plans(self, history: History, requests: Sequence[PlanRequest]) -> list[Plan]:
+        observed, permits = observe(history), [request.permit for request in requests]
+        inputs, declines = self.inputs(history, observed), [p.state.decline for p in permits]
+        queries = observed.queries(observed.row_of[declines])
+        queries["known_by"] = np.maximum(queries["known_by"], [p.state.known_by for p in permits])
+        encoded = encode(self._spec.encoded, history, observed.rows[queries["failure"]])
+        constraints = plan_constraints(permits, history.facts[declines])
+        planning = self._planning(requests)
+        calendar_mass = np.zeros((len(permits), len(self._spec.calendars)))
 
         def plan_part(part: slice) -> None:
-            intervals = np.array([span for p in permits[part] for span in p.intervals], np.int64)
-            given = questions[part], briefs[part], intervals.reshape(-1, 2)
-            plan_retries(known, self.parts.trees, *given, _workspace(), times[part], rhythms[part])
+            spans = np.array([span for p in permits[part] for span in p.intervals], np.int64)
+            given = queries[part], encoded[part], constraints[part], spans.reshape(-1, 2)
+            outputs = planning[part], calendar_mass[part]
+            plan_retries(inputs, self._predictors, *given, self._scratch(), *outputs)
 
         map_chunks(plan_part, len(permits))
-        table, outlook = self.score(known, questions, times)
-        sizes = (times != NEVER).sum(axis=1).tolist()
-        rows = zip(times.tolist(), outlook.probabilities.tolist(), sizes, strict=True)
-        plans = [
-            Plan(at[:size], probabilities[:size], dict(zip(MODEL_FEATURES, values, strict=True)))
-            for (at, probabilities, size), values in zip(
-                rows, table.astype(float).round(4).tolist(), strict=True
-            )
-        ]
-        for index in (index for index, wanted in enumerate(explain) if wanted):
-            cohort = known.profiles["cohort"][observed.rows["profile"][questions["failure"][index]]]
-            reasons = reasons_for(self.parts, cohort, permits[index], plans[index], rhythms[index])
-            plans[index] = plans[index]._replace(reasons=reasons)
+        scores = self.score(inputs, queries, encoded, planning["times"])
+        columns = (
+            *(planning[name] for name in ("times", "propensity", "keeps_baseline")),
+            *(scores.probabilities, scores.pay_cycle_weights, scores.features.astype(float).round(4)),
+        )
+        plans = []
+        for permit, mass, (times, propensity, keeps_baseline, probabilities, weight, row) in zip(
+            permits, calendar_mass, zip(*(one.tolist() for one in columns), strict=True), strict=True
+        ):
+            size, features = MAX_STEPS - times.count(NEVER), dict(zip(self._features, row, strict=True))
+            shown = {name: features[name] for name in _SHOWN + PAY_CYCLE_FEATURES * (weight > 0)}
+            plan = Plan(times[:size], probabilities[:size], shown, None, propensity or None)
+            reasons = self._explainer.reasons(permit, plan, features, mass, keeps_baseline)
+            plans.append(plan._replace(reasons=reasons))
         return plans
+
+    def _planning(self, requests: Sequence[PlanRequest]) -> Array:
+        planning = np.zeros(len(requests), PLANNING)
+        planning["baseline"] = planning["times"] = NEVER
+        for row, request in zip(planning["baseline"], requests, strict=True):
+            baseline = request.baseline[: min(request.permit.retries_left, MAX_STEPS)]
+            row[: len(baseline)] = baseline
+        # A model with no `retry` predictor does not know what is worth exploring.
+        explores = bool(self._spec.retry.terms)
+        planning["draw"] = [r.draw if explores and r.draw is not None else NO_DRAW for r in requests]
+        return planning
 
     def _outlook(
         self, history: History, observed: Observations, failures: Array, times: Array
     ) -> Outlook:
-        methods = self.parts.population.methods
+        methods = self._spec.population.methods
         timed = np.array([profile.method in methods for profile in history.profiles], bool)
         asked = np.flatnonzero(failures != NONE)
         asked = asked[timed[observed.rows["profile"][failures[asked]]]]
         asked = asked[np.argsort(failures[asked], kind="stable")]
         whole = Outlook(np.full(times.shape, np.nan), np.full(times.shape, np.nan))
         if len(asked):
-            questions = observed.queries(failures[asked])
-            _, part = self.score(self.known(history, observed), questions, times[asked])
-            whole.reached[asked], whole.probabilities[asked] = part
+            queries = observed.queries(failures[asked])
+            encoded = encode(self._spec.encoded, history, observed.rows[failures[asked]])
+            scores = self.score(self.inputs(history, observed), queries, encoded, times[asked])
+            whole.reached[asked], whole.probabilities[asked] = scores.reached, scores.probabilities
         return whole
 
-
-def _workspace() -> Workspace:
-    if not hasattr(_own, "workspace"):
-        _own.workspace = new_workspace()
-    return _own.workspace  # type: ignore[no-any-return]
+    def _scratch(self) -> Scratch:
+        if not hasattr(self._thread, "scratch"):
+            self._thread.scratch = Scratch.allocate(len(self._features))
+        return self._thread.scratch  # type: ignore[no-any-return]

@@ -1,318 +1,184 @@
-"""Chooses the sequence of retry times with the highest expected value.
+"""The compiled loops that plan, and that score given schedules, for a batch of payments."""
 
-Forward and backward passes over the pruned belief value a sequence. A local search over a grid of
-allowed times (slots) adds retries while that pays, then moves or drops each in turn, and finally
-refines the hour of the first.
-"""
-
-from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from recoup.domain.times import HOUR, MINUTE, hours
-from recoup.features.local_time import hour_of, local
+from recoup.domain.times import NEVER
+from recoup.model.corrected_pay_cycle import load_customer, plan_with_pay_cycle, score_slots
+from recoup.model.dynamic_programme import NO_DRAW, ValueTables, plan_independent_retries
+from recoup.model.grid import MAX_STEPS
 from recoup.model.pay_cycle.filtering import PRUNED, ModelInputs, filter_history, prune_calendars
-from recoup.model.pay_cycle.forward_backward import (
-    affine,
-    backward_step,
-    dot,
-    fill_states,
-    inner_by_cause,
-    total,
+from recoup.model.pay_cycle.search import step_outcomes
+from recoup.model.pay_cycle.workspace import Workspace, new_workspace
+from recoup.model.scoring import (
+    MAX_GAP_BINS,
+    Candidates,
+    Predictors,
+    after_decline,
+    describe_candidates,
+    gap_bin,
+    load_payment,
+    score_candidates,
+    sigmoid,
+    still_open,
+    without_gap,
 )
-from recoup.model.pay_cycle.parameters import PAY_POSTED, RETRY_RISK_BY_HOUR, RISK_BY_HOUR
-from recoup.model.pay_cycle.workspace import (
-    MAX_STEPS,
-    SCRATCH_BELIEF,
-    CustomerModel,
-    Workspace,
-    forward_retry,
-    retry_step,
-)
-from recoup.model.scorer import load_customer, score
 from recoup.numeric.arrays import Array
 from recoup.numeric.jit import as_int, compiled, compiled_helper
-from recoup.policy_gate.gate import Permit
 
-# `cost` is a retry's cost as a share of a recovery's value, `gap` the minimum time between planned
-# retries, and `spans` the number of allowed intervals. Retrying continues until no retry or no time
-# is left, so a plan with fewer than `retries` must end after `closes`, or after `closes_alone` if
-# it has one retry.
-PLAN_CONSTRAINTS = np.dtype(
-    [("cost", "f8")]
-    + [(name, "i8") for name in ("retries", "gap", "closes_alone", "closes", "spans")]
-)
-MAX_CELLS, _SPARE_CELLS = 62, 8
 # The planner weighs at most this many of a customer's possible pay calendars.
-MAX_CALENDARS = 24
-_SWEEPS = 3
-# A gain below this share of a recovery's value is rounding error, and does not count.
-_TOLERANCE = 1e-5
-_NO_SLOT = -1
+_MAX_CALENDARS = 24
+# A plan replaces the baseline only if it is worth this share of a recovery more.
+_MIN_GAIN = 0.003
+# `baseline` and `times` are padded with NEVER. The planner writes `times` and the fields after it.
+PLANNING = np.dtype(
+    [
+        ("baseline", "i8", MAX_STEPS),
+        ("draw", "f8"),
+        ("times", "i8", MAX_STEPS),
+        ("propensity", "f8"),
+        ("keeps_baseline", "?"),
+    ],
+    align=True,
+)
 
 
-def plan_constraints(permits: Sequence[Permit], declines: Array) -> Array:
-    """A row of PLAN_CONSTRAINTS for each permit. `declines` are the facts that they follow."""
-    delays = (declines["known_at"] - declines["at"]).tolist()
-    known_gaps: dict[object, list[int]] = {}
-    constraints = []
-    for permit, advised, delay in zip(permits, declines["wait"].tolist(), delays, strict=True):
-        effective, retries = permit.effective, max(min(permit.retries_left, MAX_STEPS), 1)
-        cost = effective.retry_cost_minor / max(
-            effective.value_minor(permit.state.amount_due), 1e-9
-        )
-        kind = effective, permit.state.declines, retries
-        if kind not in known_gaps:
-            known_gaps[kind] = [permit.gap_after(step) for step in (max(retries - 2, 0), 0, 1)]
-        # An issuer that asked for a wait, or a bank that took days to answer, will do so again.
-        slow = max(advised, delay + (hours(effective.rail.wait_hours) if effective.rail else 0))
-        gap, first_gap, second_gap = (max(gap, slow) for gap in known_gaps[kind])
-        closes = permit.latest - first_gap, permit.latest - second_gap
-        constraints.append((min(cost, 1e3), retries, gap, *closes, len(permit.intervals)))
-    return np.array(constraints, PLAN_CONSTRAINTS)
+class Scratch(NamedTuple):
+    """All of one thread's working memory, because allocating would dominate the cost of a plan."""
+
+    candidates: Candidates
+    tables: ValueTables
+    work: Workspace
+
+    @classmethod
+    def allocate(cls, features: int) -> "Scratch":
+        return cls(Candidates.allocate(features), ValueTables.allocate(), new_workspace(MAX_GAP_BINS))
 
 
-@compiled_helper
-def cell_hours(span: int, retries: int) -> int:
-    """The search grid's cell width in hours: a day, unless that gives too many cells or too few."""
-    hours = span // HOUR + 1
-    if hours > 24 * MAX_CELLS:
-        return 24 * (hours // (24 * MAX_CELLS) + 1)
-    for width in (24, 12, 6, 3):
-        if hours >= width * (retries + _SPARE_CELLS):
-            return width
-    return hours // MAX_CELLS + 1
+class Scores(NamedTuple):
+    """A row for each schedule: the features of its first retry, and an entry for each retry."""
 
-
-@compiled_helper
-def pick_slots(
-    spans: Array,
-    between: tuple[int, int],
-    width: int,
-    closing: int,
-    clock: Array,
-    issuer_params: Array,
-    slots: Array,
-    count: int,
-) -> int:
-    """Append the best allowed time in each cell of `width` local hours. Returns the new count.
-
-    Times after `closing` form separate cells. Where possible a time is a whole number of hours
-    after the last attempt, which spreads a merchant's retries over the hour as its billing is.
-    """
-    origin = -(-slots[0]["at"] // MINUTE) * MINUTE
-    cell, best = -1, 0.0
-    for span in range(len(spans)):
-        low, high = max(spans[span, 0], between[0]), min(spans[span, 1], between[1])
-        at = min(-(-low // MINUTE) * MINUTE, high)
-        while low <= at <= high:
-            local_time = local(clock, at)
-            hour = hour_of(local_time)
-            own_cell = 2 * (local_time // (width * HOUR)) + (at > closing)
-            # Prefer an hour by which the day's pay is posted, and otherwise an early one.
-            quality = (1 + issuer_params[PAY_POSTED + hour]) * (1 - 0.001 * hour)
-            quality *= (1 - issuer_params[RISK_BY_HOUR + hour]) * (
-                1 - issuer_params[RETRY_RISK_BY_HOUR + hour]
-            )
-            if own_cell > cell and count < len(slots):
-                cell, best, count = own_cell, -1.0, count + 1
-            if own_cell == cell and quality > best:
-                slots[count - 1]["at"], best = at, quality
-            at += HOUR - (at - origin) % HOUR
-    return count
+    features: Array
+    pay_cycle_weights: Array
+    reached: Array
+    probabilities: Array
 
 
 @compiled
 def plan_retries(
     inputs: ModelInputs,
-    trees: Array,
+    predictors: Predictors,
     queries: Array,
+    encoded: Array,
     constraints: Array,
     spans: Array,
-    work: Workspace,
-    times: Array,
+    scratch: Scratch,
+    plans: Array,
     calendar_mass: Array,
 ) -> None:
-    """For each query, write the plan to `times` and the calendars' weights to `calendar_mass`.
+    """Complete each query's row of PLANNING, and write the weight of each pay calendar.
 
     `spans` holds the allowed intervals of all the queries, one query after another.
     """
+    candidates, tables, work = scratch
     shared, state, span = as_int(0), work.states[PRUNED], 0
     work.states[0]["last"] = -1
     for number in range(len(queries)):
-        query, constraint = queries[number], constraints[number]
-        current, shared = filter_history(inputs, query, work.states, shared)
-        prune_calendars(work.states[current], as_int(MAX_CALENDARS), work.weights, state)
-        for index in range(work.states[current]["count"]):
-            calendar_mass[number, work.states[current]["calendars"][index]] = work.weights[index]
+        query, constraint, plan = queries[number], constraints[number], plans[number]
         own_spans, span = spans[span : span + constraint["spans"]], span + constraint["spans"]
-        for step in range(_plan(inputs, trees, query, constraint, own_spans, state, work)):
-            times[number, step] = work.slots[work.steps[step + 1]]["at"]
+        times, baseline = plan["times"][:], plan["baseline"][: _length(plan["baseline"])]
+        blend = load_payment(inputs, predictors, query, encoded[number], candidates)
+        if blend[0] == 0 or plan["draw"] != NO_DRAW:
+            problem = constraint, own_spans, baseline, blend[1], plan["draw"]
+            gain, plan["propensity"] = plan_independent_retries(
+                inputs, predictors, query, *problem, tables, candidates, times
+            )
+        else:
+            current, shared = _filter(inputs, query, work.states, shared)
+            prune_calendars(work.states[current], as_int(_MAX_CALENDARS), work.weights, state)
+            for index in range(work.states[current]["count"]):
+                calendar_mass[number, work.states[current]["calendars"][index]] = work.weights[index]
+            limits = constraint, own_spans, baseline
+            gain = plan_with_pay_cycle(
+                inputs, predictors, query, state, *limits, blend, work, candidates, times
+            )
+        if len(baseline) and gain < _MIN_GAIN and plan["draw"] == NO_DRAW:
+            plan["keeps_baseline"] = True
+            for step in range(MAX_STEPS):
+                times[step] = plan["baseline"][step]
 
 
-@compiled_helper
-def _plan(
+@compiled
+def score_schedules(
     inputs: ModelInputs,
-    trees: Array,
+    predictors: Predictors,
+    queries: Array,
+    encoded: Array,
+    times: Array,
+    scratch: Scratch,
+    scores: Scores,
+) -> None:
+    """Score each query's row of `times`, which is padded with NEVER."""
+    candidates, _, work = scratch
+    shared = as_int(0)
+    work.states[0]["last"] = -1
+    for number in range(len(queries)):
+        query, steps = queries[number], _length(times[number])
+        reached, probabilities = scores.reached[number], scores.probabilities[number]
+        blend = load_payment(inputs, predictors, query, encoded[number], candidates)
+        for step in range(steps):
+            candidates.times[step] = times[number, step]
+        if steps and blend[0] == 0:
+            _score_independent(inputs, predictors, query, blend[1], candidates, reached[:steps], probabilities)
+        elif steps:
+            current, shared = _filter(inputs, query, work.states, shared)
+            state, slots = work.states[current], range(1, steps + 1)
+            customer = load_customer(inputs, query, state, work)
+            score_slots(inputs, predictors, query, state, customer, work, candidates, slots, blend, 0.0)
+            reached[0], probabilities[0] = work.slots[1]["open"], sigmoid(candidates.corrected[0])
+            if steps > 1:
+                made, approved = candidates.margins, candidates.corrected
+                step_outcomes(customer, work, slots, made, approved)
+                for step in range(1, steps):
+                    probability = work.slots[0]["boost"] * approved[step] / max(made[step], 1e-9)
+                    reached[step], probabilities[step] = made[step], min(max(probability, 0.0), 1.0)
+        scores.pay_cycle_weights[number] = blend[0]
+        for feature in range(scores.features.shape[1]):
+            scores.features[number, feature] = candidates.table.values[feature, 0]
+
+
+@compiled
+def _filter(inputs: ModelInputs, query: Any, states: Array, shared: int) -> tuple[int, int]:
+    """`filter_history`, compiled once for both of its callers."""
+    return filter_history(inputs, query, states, shared)
+
+
+@compiled_helper
+def _score_independent(
+    inputs: ModelInputs,
+    predictors: Predictors,
     query: Any,
-    constraint: Any,
-    spans: Array,
-    state: Any,
-    work: Workspace,
-) -> int:
-    """Search a coarse grid, then refine the first retry's time. Returns the number of retries.
-
-    Their slots are left in `work.steps`, from index 1.
-    """
-    customer, slots = load_customer(inputs, query, state, work), work.slots
-    clock = inputs.offsets[inputs.profiles[inputs.rows[query["failure"]]["profile"]]["clock"]]
-    earliest, latest = spans[0, 0], spans[-1, 1]
-    width, closes = cell_hours(latest - earliest, constraint["retries"]), constraint["closes"]
-    coarse, window = slots[: MAX_CELLS + 5], (earliest, latest - 1)
-    count = (
-        pick_slots(spans, window, width, closes, clock, customer.issuer_params, coarse, as_int(1))
-        + 1
-    )
-    slots[count - 1]["at"] = latest
-    score(inputs, trees, query, state, customer, work, range(1, count))
-    size, value = _search(customer, constraint, work, range(1, count))
-    if size and width > 1:
-        first, reach = work.steps[1], (width // 2 + 2) * HOUR
-        near = slots[first]["at"] - reach, slots[first]["at"] + reach
-        end = pick_slots(
-            spans, near, max(width // 8, 1), closes, clock, customer.issuer_params, slots, count
-        )
-        score(inputs, trees, query, state, customer, work, range(count, end))
-        _remove(work.steps, size, as_int(1))
-        _, tuned, slot = _best_addition(customer, constraint, work, size - 1, range(count, end))
-        _insert(work, size - 1, slot if tuned > value else first)
-    return size
+    recoverable: float,
+    candidates: Candidates,
+    reached: Array,
+    probabilities: Array,
+) -> None:
+    describe_candidates(inputs, query, candidates, len(reached))
+    score_candidates(predictors, candidates, len(reached))
+    unpaid, last = 1.0, inputs.rows[query["failure"]]["at"]
+    for step in range(len(reached)):
+        at, margin = candidates.times[step], without_gap(candidates, candidates.margins[step], step)
+        approval = sigmoid(margin + candidates.gap_curve[gap_bin(predictors.retry, at - last)])
+        reached[step] = unpaid * still_open(inputs, query, at)
+        probabilities[step] = recoverable * approval
+        unpaid, last = unpaid * (1 - probabilities[step]), at
+        recoverable = after_decline(recoverable, approval)
 
 
 @compiled_helper
-def _search(
-    customer: CustomerModel, constraint: Any, work: Workspace, slots: range
-) -> tuple[int, float]:
-    """Local search by adding, moving and dropping one retry. Returns the plan's size and value."""
-    size, value, settled, index = as_int(0), -np.inf, 0, 0
-    for _ in range((_SWEEPS + 1) * constraint["retries"]):
-        # Index 0 tries adding a retry. Any other index tries moving or dropping that step.
-        index = 0 if index > size else index
-        index += index == 0 and size == constraint["retries"]
-        old, others = work.steps[index], size - (index > 0)
-        if index:
-            _remove(work.steps, size, index)
-        without, best, slot = _best_addition(customer, constraint, work, others, slots)
-        better = max(without, best) > value + _TOLERANCE
-        if better:
-            old, value = _NO_SLOT if without >= best else slot, max(without, best)
-        size = others
-        if old > 0:
-            _insert(work, others, old)
-            size += 1
-        settled = 1 if better else settled + 1
-        if not (better and index == 0):
-            index += 1
-        if settled > size + (size < constraint["retries"]):
-            break
-    return size, value
-
-
-@compiled_helper
-def _best_addition(
-    customer: CustomerModel, constraint: Any, work: Workspace, size: int, slots: range
-) -> tuple[float, float, int]:
-    """The plan's value as it is, its value with the best of `slots` inserted, and that slot.
-
-    With the forward and backward vectors stored, each candidate costs two forward steps.
-    """
-    steps, beliefs, cost = work.steps, work.beliefs, constraint["cost"] / work.slots[0]["boost"]
-    _forward_backward(customer, work, size, cost)
-    after_slot, after_next = beliefs[SCRATCH_BELIEF], beliefs[SCRATCH_BELIEF + 1]
-    ends_at = customer.slots[steps[size]]["at"]
-    best, chosen, index = -np.inf, _NO_SLOT, 0
-    for slot in slots:
-        at = customer.slots[slot]["at"]
-        while index < size and customer.slots[steps[index + 1]]["at"] <= at:
-            index += 1
-        if (
-            (index > 0 and at - customer.slots[steps[index]]["at"] < constraint["gap"])
-            or (index < size and customer.slots[steps[index + 1]]["at"] - at < constraint["gap"])
-            or not _is_complete(constraint, size + 1, max(at, ends_at) if size else at)
-        ):
-            continue
-        value = work.cumulative_value[index] + _step_value(
-            customer, beliefs[index], steps[index], slot, cost, after_slot
-        )
-        if index < size:
-            value += _step_value(customer, after_slot, slot, steps[index + 1], cost, after_next)
-            value += total(inner_by_cause(customer.size, after_next, work.betas[index + 1]))
-        if value > best:
-            best, chosen = value, slot
-    return (
-        work.cumulative_value[size]
-        if size and _is_complete(constraint, size, ends_at)
-        else -np.inf,
-        best,
-        chosen,
-    )
-
-
-@compiled_helper
-def _is_complete(constraint: Any, size: int, ends_at: int) -> bool:
-    """Whether a plan uses every retry, or ends so late that no other would be allowed."""
-    closes = constraint["closes_alone"] if size == 1 else constraint["closes"]
-    return bool(size == constraint["retries"] or ends_at > closes)
-
-
-@compiled_helper
-def _step_value(
-    customer: CustomerModel, belief: Array, before: int, slot: int, cost: float, out: Array
-) -> float:
-    """The expected recovery less cost of one retry. `out` gets the belief after its decline."""
-    masses, retry = forward_retry(customer, belief, before, slot, out)
-    return (dot(masses, retry.approval) - cost * total(masses)) * customer.slots[slot]["open"]  # type: ignore[no-any-return]
-
-
-@compiled_helper
-def _forward_backward(customer: CustomerModel, work: Workspace, size: int, cost: float) -> None:
-    """Store, for each step of the plan, the belief, the value so far and the backward vector."""
-    steps, beliefs, betas = work.steps, work.beliefs, work.betas
-    for step in range(size):
-        value = _step_value(
-            customer, beliefs[step], steps[step], steps[step + 1], cost, beliefs[step + 1]
-        )
-        work.cumulative_value[step + 1] = work.cumulative_value[step] + value
-    fill_states(customer.size, betas[size], 0.0)
-    for step in range(size - 1, 0, -1):
-        retry = retry_step(customer, steps[step], steps[step + 1])
-        then, now = customer.marginals[steps[step]], customer.marginals[steps[step + 1]]
-        still_open = customer.slots[steps[step + 1]]["open"]
-        rewards = affine(retry.approval, still_open, -cost * still_open)
-        backward_step(
-            customer.size,
-            betas[step + 1],
-            then,
-            now,
-            retry.transition,
-            retry.soft_decline,
-            rewards,
-            betas[step],
-        )
-
-
-@compiled_helper
-def _remove(steps: Array, size: int, index: int) -> None:
-    """Remove the step at `index` from a plan of `size` retries."""
-    for step in range(index, size):
-        steps[step] = steps[step + 1]
-
-
-@compiled_helper
-def _insert(work: Workspace, size: int, slot: int) -> None:
-    """Insert a slot into a plan of `size` retries, keeping time order."""
-    index = size
-    while index and work.slots[work.steps[index]]["at"] > work.slots[slot]["at"]:
-        work.steps[index + 1], index = work.steps[index], index - 1
-    work.steps[index + 1] = slot
+def _length(times: Array) -> int:
+    length = as_int(0)
+    while length < len(times) and times[length] != NEVER:
+        length += 1
+    return length

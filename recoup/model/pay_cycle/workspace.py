@@ -1,60 +1,47 @@
 """The working memory for scoring and planning one payment, and the evaluation of one retry."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from recoup.features.observations import APPROVED, FINAL, GENERIC
 from recoup.features.paydays import CALENDARS
-from recoup.features.retry import FEATURES, TALLY_SHAPE
+from recoup.model.grid import MAX_STEPS
 from recoup.model.pay_cycle.emissions import emission_probabilities, emission_terms
 from recoup.model.pay_cycle.filtering import FILTER_STATE, FILTER_STATES
 from recoup.model.pay_cycle.forward_backward import STATE_SIZE, ByCause, affine, forward_step
-from recoup.model.pay_cycle.parameters import MARGINALS_SIZE
+from recoup.model.pay_cycle.parameters import CLEAR, MARGINALS_SIZE
 from recoup.model.pay_cycle.transitions import Transition, transition_over
 from recoup.numeric.arrays import Array
 from recoup.numeric.jit import as_int, compiled_helper
 
-# The pay-cycle model's inputs to the trees, which boost from its log-odds, `habit_margin`. Stored
-# models and decisions use these spellings.
-PAY_CYCLE_FEATURES = (
-    "habit_margin",
-    "chance_short",
-    "chance_held",
-    "chance_lost",
-    "chance_refused",
-    "market",
-    "funding",
-    "day_off",
-)
-MODEL_FEATURES = FEATURES + PAY_CYCLE_FEATURES
-MARGIN = len(FEATURES)
-MAX_SLOTS, MAX_STEPS = 96, 20
+MAX_SLOTS = 128
 # The first of two rows of `Workspace.beliefs` in which the search tries a slot.
 SCRATCH_BELIEF = MAX_STEPS + 1
-# A candidate retry time. `answer` is the decline to expect, `probability` is that of success if it
-# is the next retry, `boost` is the factor by which the trees changed that, and `open` is the
-# probability that the payment is still open. Slot 0 is the last observation.
+# A candidate retry time. `answer` is the decline to expect, and `open` the probability that the
+# payment is still open. If it is the next retry, `probability` is the pay-cycle model's own
+# probability of success, and `odds` the corrected odds before the effect of its gap.
+# Slot 0 is the last observation. Its `boost` is the part of the correction that all slots share.
 SLOT = np.dtype(
     [(name, "i8") for name in ("at", "local_time", "day_off", "answer")]
-    + [(name, "f8") for name in ("probability", "boost", "open")]
+    + [(name, "f8") for name in ("probability", "odds", "boost", "open")]
 )
+UNCORRECTED = -1.0
+# The factor on the odds of a retry whose gap is below `below`, and not below the row before.
+GAP_ODDS = np.dtype([("below", "f8"), ("odds", "f8")])
 
 
 class Workspace(NamedTuple):
     """Preallocated arrays for one thread, because allocating would dominate the cost of a plan.
 
-    `marginals`, `table` (the features), `margins` and `nodes` have a row for each slot. `beliefs`,
-    `betas`, `cumulative_value` and `steps` (slot indices) have one for each step of a plan.
+    `marginals` has a row for each slot. `beliefs`, `betas`, `cumulative_value` and `steps` (slot
+    indices) have one for each step of a plan.
     """
 
     states: Array
     slots: Array
     marginals: Array
-    table: Array
-    margins: Array
-    nodes: Array
-    tally: Array
+    gap_odds: Array
     weights: Array
     beliefs: Array
     betas: Array
@@ -62,16 +49,13 @@ class Workspace(NamedTuple):
     steps: Array
 
 
-def new_workspace() -> Workspace:
+def new_workspace(gap_bins: int) -> Workspace:
     """Allocate a workspace that is large enough for any plan."""
     return Workspace(
         np.zeros(FILTER_STATES, FILTER_STATE),
         np.zeros(MAX_SLOTS, SLOT),
         np.zeros((MAX_SLOTS, MARGINALS_SIZE), np.float32),
-        np.zeros((MAX_SLOTS, len(MODEL_FEATURES)), np.float32),
-        np.zeros(MAX_SLOTS),
-        np.zeros(MAX_SLOTS, np.uint32),
-        np.zeros(TALLY_SHAPE, np.float32),
+        np.zeros(gap_bins, GAP_ODDS),
         np.zeros(len(CALENDARS)),
         np.zeros((SCRATCH_BELIEF + 2, STATE_SIZE), np.float32),
         np.zeros((MAX_STEPS + 1, STATE_SIZE), np.float32),
@@ -88,6 +72,7 @@ class CustomerModel(NamedTuple):
     emissions: Array
     slots: Array
     marginals: Array
+    gap_odds: Array
 
 
 class RetryStep(NamedTuple):
@@ -100,6 +85,18 @@ class RetryStep(NamedTuple):
 
 
 @compiled_helper
+def _boost(customer: CustomerModel, slot: Any, gap: int) -> float:
+    """The factor by which the correction changes this retry, relative to the customer's others."""
+    if slot["odds"] == UNCORRECTED:
+        return 1.0
+    index = 0
+    while gap >= customer.gap_odds[index]["below"]:
+        index += 1
+    odds = slot["odds"] * customer.gap_odds[index]["odds"]
+    return odds / ((1 + odds) * slot["probability"] * customer.slots[0]["boost"])  # type: ignore[no-any-return]
+
+
+@compiled_helper
 def retry_step(customer: CustomerModel, before: int, slot: int) -> RetryStep:
     """The transition and emissions of a retry at `slot` that follows a decline at slot `before`."""
     last, now = customer.slots[before], customer.slots[slot]
@@ -107,9 +104,9 @@ def retry_step(customer: CustomerModel, before: int, slot: int) -> RetryStep:
     terms = emission_terms(
         customer.issuer_params, now["local_time"], now["day_off"], wait, last["answer"]
     )
-    approval = affine(
-        emission_probabilities(customer.emissions, terms, as_int(APPROVED)), now["boost"], 0.0
-    )
+    approval = emission_probabilities(customer.emissions, terms, as_int(APPROVED))
+    boost = _boost(customer, now, wait)
+    approval = affine(approval, min(boost, 1 / max(approval[CLEAR], 1e-9)), 0.0)
     final = emission_probabilities(customer.emissions, terms, as_int(FINAL))
     soft_decline = (
         1 - approval[0] - final[0],

@@ -1,0 +1,244 @@
+"""Fits the additive terms of a predictor: a logistic model with Gaussian priors on smooth curves.
+
+Trees predict a constant outside the waits that a log tried, do not say how uncertain they are, and
+seldom find an interaction with no main effect, such as one issuer's weekday. These terms do all
+three, and XGBoost boosts from them. docs/model.md has the equations.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from scipy.optimize import minimize
+from scipy.special import expit, logit
+
+from recoup.model.predictor import CONSTANT
+from recoup.numeric.arrays import Array
+from recoup.training.fitting.curves import Axis
+
+# A term is the feature that divides payments into groups, and the feature that its curves are over.
+TermKey = tuple[str, str]
+
+# The prior of the share of failed payments that any retry could recover, in log-odds.
+_RECOVERABLE_MEAN, _RECOVERABLE_SD = float(logit(0.8)), 0.6
+_INTERCEPT_SCALE = 6.0
+# A term's prior is scaled by whichever of these has the highest marginal likelihood.
+_SCALES = np.array([0.25, 0.5, 1, 2, 4])
+# The log Bayes factor that admits a term. Dozens are tried, so it is strict.
+_MIN_EVIDENCE = 4.0
+_SELECTION_ROUNDS = 3
+# An effect may differ between groups that no term has told apart yet. Uncertainty is therefore
+# computed as if the log were divided among this many groups.
+_HIDDEN_GROUPS = 4
+
+
+class Outcomes(NamedTuple):
+    """`offset` is log-odds that are already explained.
+
+    If `payments` is given, it numbers each row's payment in rising order, and a share of the
+    payments is taken to be unrecoverable: all their retries fail, whenever they are made.
+    """
+
+    succeeded: Array
+    offset: Array
+    payments: Array | None = None
+
+    def recoverable(self, margins: Array, prior_log_odds: float) -> tuple[Array, Array]:
+        """Each row's posterior probability of being recoverable, and log-likelihoods.
+
+        There is one log-likelihood for each payment, or for each row if there are no payments.
+        """
+        rows = -log_losses(margins, self.succeeded)
+        if self.payments is None:
+            return np.ones(len(rows)), rows
+        if_so = np.bincount(self.payments, rows) - np.logaddexp(0, -prior_log_odds)
+        recovered = np.bincount(self.payments, self.succeeded) > 0
+        total = np.logaddexp(if_so, np.where(recovered, -np.inf, -np.logaddexp(0, prior_log_odds)))
+        return np.exp(if_so - total)[self.payments], total
+
+
+class AdditiveFit(NamedTuple):
+    """`tables` has each term's log-odds by group and bin. `variances` are by axis and bin."""
+
+    tables: dict[TermKey, Array]
+    variances: dict[str, Array]
+    recoverable_log_odds: float
+
+
+def log_losses(margins: Array, succeeded: Array) -> Array:
+    signed = np.where(succeeded, -margins, margins)
+    return np.maximum(signed, 0) + np.log1p(np.exp(-abs(signed)))  # type: ignore[no-any-return]
+
+
+@dataclass
+class _Term:
+    """Its table is `scale * weights @ basis.T`, and each weight has a standard normal prior."""
+
+    cells: Array  # each row's index in the flattened table
+    basis: Array
+    weights: Array
+    scale: float = 1.0
+
+    def table(self, weights: Array) -> Array:
+        return self.scale * weights @ self.basis.T  # type: ignore[no-any-return]
+
+    def totals(self, by_row: Array) -> Array:
+        size = len(self.weights) * len(self.basis)
+        return np.bincount(self.cells, by_row, size).reshape(-1, len(self.basis))
+
+    def information(self, curvature: Array) -> tuple[Array, Array]:
+        """The eigenvalues and eigenvectors of each group's Fisher information, at a scale of 1."""
+        totals = self.totals(curvature)
+        seen = totals.any(axis=0)
+        basis = self.basis[seen]
+        values, vectors = np.linalg.eigh(basis.T * totals[:, None, seen] @ basis)
+        return np.maximum(values, 0), vectors
+
+
+def fit_additive(
+    outcomes: Outcomes,
+    bins: Mapping[str, Array],
+    sizes: Mapping[str, int],
+    axes: Mapping[str, Axis],
+    candidates: Sequence[TermKey],
+) -> AdditiveFit:
+    """Fit the main effect of each required axis, and add the candidates that have evidence.
+
+    `bins` gives each row's bin in each feature, and `sizes` each feature's number of bins.
+    """
+
+    def new_term(key: TermKey, scale: float = 1.0) -> _Term:
+        group, name = key
+        basis = axes[name].basis if group == CONSTANT else axes[name].group_basis
+        if name != CONSTANT:
+            basis = basis - np.bincount(bins[name], None, len(basis)) @ basis / len(bins[name])
+        cells = bins[group] * len(basis) + bins[name]
+        return _Term(cells, basis, np.zeros((sizes[group], basis.shape[1])), scale)
+
+    required = [name for name, axis in axes.items() if axis.required]
+    terms = {(CONSTANT, name): new_term((CONSTANT, name)) for name in required}
+    terms[CONSTANT, CONSTANT].scale = _INTERCEPT_SCALE
+    offset = outcomes.offset + sum(axes[name].prior_mean[bins[name]] for name in required)
+    fit = _PosteriorMode(outcomes._replace(offset=offset), terms)
+    fit.optimise()
+    for _ in range(_SELECTION_ROUNDS):
+        unused = {key: new_term(key) for key in candidates if key not in terms}
+        if not (chosen := _select(unused, *fit.derivatives())):
+            break
+        for key in chosen:
+            terms[key] = unused[key]
+            # Without a level for each group, the curves would have to stand in for it.
+            level = key[0], CONSTANT
+            terms.setdefault(level, new_term(level, unused[key].scale))
+        fit.optimise()
+    tables = {key: term.table(term.weights) for key, term in terms.items()}
+    for name in required:
+        tables[CONSTANT, name] += axes[name].prior_mean
+    curvature = fit.derivatives()[1]
+    variances = {
+        name: _variances(axis.group_basis, np.bincount(bins[name], curvature, sizes[name]))
+        for name, axis in axes.items()
+        if axis.chosen_by_planner
+    }
+    return AdditiveFit(tables, variances, fit.recoverable_log_odds)
+
+
+class _PosteriorMode:
+    """Maximises the posterior over all terms at once.
+
+    On a fixed schedule a retry's number, wait and gap coincide, so only a joint fit divides an
+    effect among them as their priors say.
+    """
+
+    def __init__(self, outcomes: Outcomes, terms: Mapping[TermKey, _Term]) -> None:
+        self._outcomes, self._terms = outcomes, terms
+        self.recoverable_log_odds = _RECOVERABLE_MEAN
+        payments = outcomes.payments
+        self._firsts = [] if payments is None else np.unique(payments, return_index=True)[1]
+
+    def derivatives(self) -> tuple[Array, Array]:
+        """The log-likelihood's gradient and curvature in each row's log-odds."""
+        margins = self._margins([term.weights for term in self._terms.values()])
+        weights = self._outcomes.recoverable(margins, self.recoverable_log_odds)[0]
+        p = expit(margins)
+        return weights * (self._outcomes.succeeded - p), weights * p * (1 - p)
+
+    def optimise(self) -> None:
+        terms, curvature = list(self._terms.values()), self.derivatives()[1]
+        # L-BFGS moves in coordinates in which each term's own curvature is 1, and so needs tens of
+        # iterations where it would otherwise need thousands.
+        whiten = []
+        for term in terms:
+            values, vectors = term.information(curvature)
+            whiten.append(vectors / np.sqrt(1 + term.scale**2 * values)[:, None, :])
+        ends = np.cumsum([term.weights.size for term in terms])
+        unit = _RECOVERABLE_SD / np.sqrt(1 + 0.01 * len(self._firsts))
+
+        def parameters(step: Array) -> tuple[list[Array], float]:
+            weights = [
+                term.weights + np.einsum("gij,gj->gi", matrix, own.reshape(term.weights.shape))
+                for term, matrix, own in zip(terms, whiten, np.split(step, ends), strict=False)
+            ]
+            return weights, self.recoverable_log_odds + unit * step[-1]
+
+        def objective(step: Array) -> tuple[float, Array]:
+            weights, log_odds = parameters(step)
+            margins = self._margins(weights)
+            posterior, likelihoods = self._outcomes.recoverable(margins, log_odds)
+            residuals = posterior * (self._outcomes.succeeded - expit(margins))
+            gradients = [
+                np.einsum(
+                    "gij,gi->gj", matrix, own - term.scale * term.totals(residuals) @ term.basis
+                ).ravel()
+                for term, matrix, own in zip(terms, whiten, weights, strict=True)
+            ]
+            surprise = (log_odds - _RECOVERABLE_MEAN) / _RECOVERABLE_SD
+            by_share = surprise / _RECOVERABLE_SD - np.sum(posterior[self._firsts] - expit(log_odds))
+            penalty = (sum(np.sum(own**2) for own in weights) + surprise**2) / 2
+            return penalty - likelihoods.sum(), np.concatenate([*gradients, [unit * by_share]])
+
+        options = {"maxiter": 80, "ftol": 5e-7, "maxcor": 30}
+        best = minimize(objective, np.zeros(ends[-1] + 1), (), "L-BFGS-B", True, options=options)
+        weights, self.recoverable_log_odds = parameters(best.x)
+        for term, own in zip(terms, weights, strict=True):
+            term.weights = own
+
+    def _margins(self, weights: Sequence[Array]) -> Array:
+        margins = self._outcomes.offset.astype(float)
+        for term, own in zip(self._terms.values(), weights, strict=True):
+            margins += term.table(own).take(term.cells)
+        return margins
+
+
+def _select(unused: Mapping[TermKey, _Term], gradient: Array, curvature: Array) -> list[TermKey]:
+    """Choose terms greedily by their Laplace-approximated evidence, and set their scales."""
+    information = {key: term.information(curvature) for key, term in unused.items()}
+
+    def assess(key: TermKey) -> tuple[float, float, Array]:
+        (values, vectors), term = information[key], unused[key]
+        scores = np.einsum("gij,gi->gj", vectors, term.totals(gradient) @ term.basis)
+        prior = _SCALES[:, None, None] ** 2
+        modes = scores * prior / (1 + prior * values)
+        evidence = (modes * scores - np.log1p(prior * values)).sum(axis=(1, 2)) / 2
+        best = evidence.argmax()
+        table = np.einsum("gij,gj->gi", vectors, modes[best]) @ term.basis.T
+        return evidence[best], _SCALES[best], table
+
+    chosen, remaining = [], list(unused)
+    while assessed := {key: one for key in remaining if (one := assess(key))[0] > _MIN_EVIDENCE}:
+        key = max(assessed, key=lambda key: assessed[key][0])
+        _, unused[key].scale, table = assessed.pop(key)
+        # Take out what it explains, so that a term which says the same is not chosen as well.
+        gradient = gradient - curvature * table.take(unused[key].cells)
+        chosen.append(key)
+        remaining = list(assessed)
+    return chosen
+
+
+def _variances(basis: Array, curvature: Array) -> Array:
+    """The posterior variance of a curve in each bin, relative to its average over the log."""
+    curvature = curvature / _HIDDEN_GROUPS
+    basis = basis - curvature @ basis / curvature.sum()
+    precision = basis.T * curvature @ basis + np.eye(basis.shape[1])
+    return np.einsum("bi,ib->b", basis, np.linalg.solve(precision, basis.T))  # type: ignore[no-any-return]
