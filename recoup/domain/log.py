@@ -7,8 +7,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from recoup.domain.attribute_columns import attribute_columns, columns_from_records
+from recoup.domain.attributes import PREFIX
 from recoup.domain.problems import RowOrigins
-from recoup.domain.records import Attempt, Event
+from recoup.domain.records import ATTEMPT_COLUMNS, Attempt, Event
 from recoup.numeric.arrays import Array
 
 
@@ -16,9 +18,9 @@ from recoup.numeric.arrays import Array
 class Log:
     """A log that has been read.
 
-    `attempts` has one row for each attempt, and a column for each field of `Attempt`. Repeated
-    reports are already merged, and events that change an outcome are already applied. `notes` tell
-    the user what was read, inferred and skipped.
+    `attempts` has one row for each attempt, and a column for each field of `Attempt`, with one
+    named `attributes.NAME` for each attribute. Repeated reports are already merged, and events that
+    change an outcome are already applied. `notes` say what was read, inferred and skipped.
     """
 
     attempts: pd.DataFrame
@@ -52,9 +54,9 @@ _NON_CATEGORICAL_TYPES = {
 }
 
 
-# The pandas dtype of each column of `Log.attempts`.
+# The pandas dtype of each column of `Log.attempts`, apart from the attributes.
 COLUMN_TYPES: dict[str, Any] = {
-    name: _NON_CATEGORICAL_TYPES.get(name, "category") for name in Attempt.__struct_fields__
+    name: _NON_CATEGORICAL_TYPES.get(name, "category") for name in ATTEMPT_COLUMNS
 }
 
 
@@ -67,14 +69,21 @@ def frame_of(attempts: Sequence[Attempt]) -> pd.DataFrame:
             )
             for name, dtype in COLUMN_TYPES.items()
         }
+        | columns_from_records(attempts)
     )
 
 
 def attempts_of(frame: pd.DataFrame) -> list[Attempt]:
     """Convert a frame like `Log.attempts` to records."""
     names = [name for name in COLUMN_TYPES if frame[name].notna().any()]
-    rows = zip(*(plain_values(frame[name]) for name in names), strict=True)
-    return [Attempt(**dict(zip(names, row, strict=True))) for row in rows]
+    fields = {name: plain_values(frame[name]) for name in names}
+    if given := {n.removeprefix(PREFIX): plain_values(frame[n]) for n in attribute_columns(frame)}:
+        fields["attributes"] = [
+            {name: value for name, value in zip(given, row, strict=True) if value is not None}
+            for row in zip(*given.values(), strict=True)
+        ]
+    rows = zip(*fields.values(), strict=True)
+    return [Attempt(**dict(zip(fields, row, strict=True))) for row in rows]
 
 
 def column_micros(column: "pd.Series[Any]") -> Array:

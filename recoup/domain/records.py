@@ -8,6 +8,7 @@ from typing import Annotated, Literal, TypeAlias
 
 from msgspec import Meta, Struct
 
+from recoup.domain.attributes import AttributeValue, clean_attributes
 from recoup.domain.masking import (
     could_have_issued,
     holds_account_number,
@@ -107,8 +108,12 @@ class Attempt(Record, kw_only=True):
     merchant_account: Text | None = None
     three_ds: Text | bool | None = None
     mandate_forbids_retry: bool = False
+    # The merchant's own facts, as they stood at this attempt. A null is dropped.
+    attributes: dict[str, AttributeValue | None] | None = None
 
     def __post_init__(self) -> None:
+        if self.attributes is not None:
+            self.attributes = clean_attributes(self.attributes)
         self.attempted_at = in_utc("attempted_at", self.attempted_at)
         self.resolved_at = self.resolved_at and in_utc("resolved_at", self.resolved_at)
         self.currency = self.currency.upper()
@@ -129,6 +134,8 @@ class Attempt(Record, kw_only=True):
             check_ids(self, ATTEMPT_IDS, self.processor, self.network)
 
 
+# The fields that are one column each in a table.
+ATTEMPT_COLUMNS = tuple(name for name in Attempt.__struct_fields__ if name != "attributes")
 ATTEMPT_IDS = (
     "attempt_id",
     "payment_id",

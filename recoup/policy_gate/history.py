@@ -1,14 +1,15 @@
 """Attempts and events as one array in time order, the form that rules and features read."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from enum import IntEnum
 from itertools import count
 from typing import NamedTuple
 
 import numpy as np
 
+from recoup.domain.attributes import AttributeValue
 from recoup.domain.records import LATEST, Attempt, Event
 from recoup.domain.times import HOUR, to_micros
 from recoup.numeric.arrays import Array
@@ -124,12 +125,33 @@ class Reservation(NamedTuple):
     at: int
 
 
+class LogAttributes(NamedTuple):
+    """For each attribute of a log, a code for each row and the value of each code.
+
+    A fact's `source` is its row. The code of a missing value is NONE.
+    """
+
+    columns: Mapping[str, tuple[Array, Array]]
+
+    def names(self) -> list[str]:
+        return sorted(self.columns)
+
+
+class RequestAttributes(NamedTuple):
+    """The attributes of a batch's attempts, by their facts' `payment` and `source`."""
+
+    by_attempt: dict[tuple[int, int], Mapping[str, AttributeValue | None]]
+
+    def names(self) -> list[str]:
+        return sorted(set().union(*self.by_attempt.values()))
+
+
 @dataclass(frozen=True)
 class History:
     """Facts in time order, with the tables that they refer to.
 
     `facts` is an array of FactRow. `cards` maps a token's number to its card's, and `payments` is
-    the number of payments.
+    the number of payments. No rule reads `attributes`; `features.attributes` does.
     """
 
     facts: Array
@@ -137,6 +159,9 @@ class History:
     classifications: Sequence[DeclineClassification]
     cards: Array
     payments: int
+    attributes: LogAttributes | RequestAttributes = field(
+        default_factory=lambda: RequestAttributes({})
+    )
 
     def effective(self, policy: Policy, profile: int, bucket: int, era: int) -> EffectivePolicy:
         details = _NO_PROFILE if profile == NONE else self.profiles[profile]
@@ -160,6 +185,7 @@ class HistoryBuilder:
         self._links: list[tuple[int, int]] = []
         self._profiles: dict[PaymentProfile, int] = {}
         self._classifications: dict[DeclineClassification, int] = {}
+        self._attributes = RequestAttributes({})
         self._payment_numbers, self._token_numbers = count(), count()
         self._customer_numbers = count()
         self.begin()
@@ -191,13 +217,17 @@ class HistoryBuilder:
         facts = facts.take(fact_order(facts["at"], tie_break_ranks(facts)))
         facts["card"] = np.where(facts["token"] == NONE, NONE, cards[facts["token"]])
         payments = next(self._payment_numbers)
-        return History(facts, list(self._profiles), list(self._classifications), cards, payments)
+        profiles, classifications = list(self._profiles), list(self._classifications)
+        return History(facts, profiles, classifications, cards, payments, self._attributes)
 
     def _add_attempt(self, attempt: Attempt, source: int, owner: str | None) -> None:
         at, profile = to_micros(attempt.attempted_at), profile_of(attempt)
         token = self.tokens[attempt.payment_method_id]
         if attempt.fingerprint:
             self._links.append((token, self.tokens["fingerprint", attempt.fingerprint]))
+        if attempt.attributes:
+            key = self.payments[attempt.payment_id], source
+            self._attributes.by_attempt[key] = attempt.attributes
         classification_index, decline_fields = NONE, {}
         if attempt.status == "failed":
             codes = (attempt.decline_code, attempt.response_code, attempt.advice_code)

@@ -7,6 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from recoup.domain.attribute_columns import attribute_columns, coded_values
+from recoup.domain.attributes import PREFIX
 from recoup.domain.log import (
     TIME_COLUMNS,
     Log,
@@ -28,6 +30,7 @@ from recoup.policy_gate.history import (
     FactKind,
     FactRow,
     History,
+    LogAttributes,
     classification_fields,
     event_rows,
     fact_order,
@@ -68,7 +71,12 @@ def history_of(log: Log, policy: Policy) -> History:
     )
     facts = np.empty(len(order), FACT)
     _fill_facts(facts, order, templates, groups, columns, event_facts, cards)
-    return History(facts, profiles, classifications, cards, payments)
+    return History(facts, profiles, classifications, cards, payments, _attributes(frame))
+
+
+def _attributes(frame: pd.DataFrame) -> LogAttributes:
+    given = (name for name in attribute_columns(frame) if frame[name].notna().any())
+    return LogAttributes({name.removeprefix(PREFIX): coded_values(frame[name]) for name in given})
 
 
 class _PerAttemptFields(NamedTuple):

@@ -8,6 +8,7 @@ from typing import Any
 
 from msgspec.structs import astuple, replace
 
+from recoup.domain.attributes import MAX_ATTRIBUTES, AttributeValue, clean_value, value_text
 from recoup.domain.errors import ConflictError
 from recoup.domain.records import DECLINE_CODES, Attempt, Event
 from recoup.domain.times import to_micros
@@ -127,12 +128,33 @@ def refuse_conflict(reports: Sequence[Attempt]) -> None:
 
 def _merged_value(name: str, final: Sequence[Attempt], reports: Sequence[Attempt]) -> Any:
     """A field's value from the reports with the final status or, failing that, from any report."""
+    if name == "attributes":
+        return _merged_attributes(reports)
     default = _DEFAULTS.get(name)
     for source in (final, reports):
         values = {getattr(report, name) for report in source} - {default}
         if values:
             return max(values)
     return default
+
+
+def _merged_attributes(reports: Sequence[Attempt]) -> dict[str, AttributeValue | None]:
+    """Every attribute that any report has.
+
+    Where they differ, a pending report's value is kept, because it predates the outcome. Between
+    reports of one status, whose order is not known, the value that sorts first is kept.
+    """
+    given = sorted(
+        (_STATUS_PRECEDENCE[report.status], name, value_text(value))
+        for report in reports
+        for name, value in (report.attributes or {}).items()
+        if value is not None
+    )
+    merged: dict[str, str] = {}
+    for _, name, text in given:
+        if len(merged) < MAX_ATTRIBUTES:
+            merged.setdefault(name, text)
+    return {name: clean_value(merged[name]) for name in sorted(merged)}
 
 
 def _strictest_codes(

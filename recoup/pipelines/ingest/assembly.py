@@ -8,6 +8,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from recoup.domain.attributes import PREFIX, value_text
 from recoup.domain.errors import ConflictError, InvalidInputError
 from recoup.domain.log import (
     COLUMN_TYPES,
@@ -24,7 +25,7 @@ from recoup.domain.records import Attempt, Event
 from recoup.numeric.arrays import Array
 from recoup.pipelines.ingest import inference
 from recoup.pipelines.ingest.columns import EMPTY, TEXT, AttemptColumns, Column, concat_attempts
-from recoup.pipelines.ingest.mapping import match_layouts
+from recoup.pipelines.ingest.mapping import match_layouts, with_attribute_columns
 from recoup.pipelines.ingest.options import ReadOptions, Source
 from recoup.pipelines.ingest.parsing import (
     RowKind,
@@ -91,7 +92,7 @@ def _parse_tables(
     rows: dict[RowKind, list[AttemptColumns]] = {"attempt": [], "refund": [], "update": []}
     cards, problems = [], list[Problem]()
     for table, layout in match_layouts(source, options, notes):
-        parser = TableParser(table, layout, options)
+        parser = TableParser(table, with_attribute_columns(layout, table), options)
         if layout.holds == "cards":
             cards.append(parse_cards(parser, inference.CARD_FIELDS))
         else:
@@ -187,6 +188,11 @@ def _merge_reports(
         for name in COLUMN_TYPES
         if name not in TIME_COLUMNS
     }
+    for name in attempts.columns:
+        if name.startswith(PREFIX):
+            values = ((one.attributes or {}).get(name.removeprefix(PREFIX)) for one in merged)
+            texts = pa.array([None if v is None else value_text(v) for v in values], TEXT)
+            columns[name] = attempts.columns[name].append(texts).take(source)
     times = {
         name: np.append(attempts.times[name], column_micros(frame[name]))[source]
         for name in TIME_COLUMNS

@@ -8,11 +8,13 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from recoup.domain.attribute_columns import column_from_values
+from recoup.domain.attributes import NULL_SPELLINGS, NUMBER, PREFIX, clean_value
 from recoup.domain.log import COLUMN_TYPES, TIME_COLUMNS
 from recoup.domain.problems import RowOrigins
 from recoup.numeric.arrays import Array
 from recoup.numeric.grouping import group_rows
-from recoup.providers.mapping.fields import NULL_SPELLINGS, cell_text
+from recoup.providers.mapping.fields import cell_text
 
 TEXT = pa.large_string()
 # The code of an empty cell. As a NumPy index it selects the last item, which `lookup` relies on.
@@ -95,7 +97,8 @@ class InvalidRows(NamedTuple):
 class AttemptColumns(NamedTuple):
     """Parsed rows, with every field of an attempt and the extra fields that inference uses.
 
-    `times` holds microseconds in UTC, and `columns` holds all the other fields.
+    `times` holds microseconds in UTC, and `columns` holds all the other fields, among them
+    each attribute as text, named `attributes.NAME`.
     """
 
     columns: dict[str, Column]
@@ -124,7 +127,12 @@ class AttemptColumns(NamedTuple):
             else _to_series(self.columns[name], dtype)
             for name, dtype in COLUMN_TYPES.items()
         }
-        return pd.DataFrame(series, copy=False)
+        attributes = {
+            name: _attribute_series(column)
+            for name, column in sorted(self.columns.items())
+            if name.startswith(PREFIX) and column.filled.any()
+        }
+        return pd.DataFrame(series | attributes, copy=False)
 
 
 def concat_attempts(tables: Sequence[AttemptColumns]) -> AttemptColumns:
@@ -133,8 +141,13 @@ def concat_attempts(tables: Sequence[AttemptColumns]) -> AttemptColumns:
     if len(tables) == 1:
         return first
     assert all(len(table.origins.table_names) == 1 for table in tables)
+    # Each table has its own attributes.
+    names = dict.fromkeys(name for table in tables for name in table.columns)
     return AttemptColumns(
-        {name: concat([table.columns[name] for table in tables]) for name in first.columns},
+        {
+            name: concat([table.columns.get(name) or empty_column(table.size) for table in tables])
+            for name in names
+        },
         {name: np.concatenate([table.times[name] for table in tables]) for name in first.times},
         RowOrigins(
             [table.origins.table_names[0] for table in tables],
@@ -246,6 +259,14 @@ def _distinct_rows(columns: Sequence[Column]) -> tuple[Array, list[tuple[Any, ..
     only = non_empty[0] if non_empty else columns[0]
     values = [None, *only.values.to_pylist()]
     return only.codes - EMPTY, [tuple(v if c is only else None for c in columns) for v in values]
+
+
+def _attribute_series(column: Column) -> "pd.Series[Any]":
+    column = column.compact()
+    if pc.all(pc.match_substring_regex(column.values, f"^{NUMBER}$")).as_py():
+        return pd.Series(column.lookup(column.values.cast(pa.float64()), np.nan), copy=False)
+    distinct = column_from_values([clean_value(text) for text in column.values.to_pylist()])
+    return pd.Series(distinct.array.take(column.codes, allow_fill=True), copy=False)
 
 
 def _to_series(column: Column, dtype: str) -> "pd.Series[Any]":

@@ -14,9 +14,10 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from recoup.domain.attributes import MAX_ATTRIBUTES, PREFIX, attribute_name
 from recoup.domain.errors import InvalidInputError
-from recoup.domain.problems import masked_for_display
-from recoup.domain.records import ATTEMPT_IDS, Attempt
+from recoup.domain.problems import masked_for_display, quoted
+from recoup.domain.records import ATTEMPT_COLUMNS, ATTEMPT_IDS
 from recoup.pipelines.ingest.columns import TEXT, is_text
 from recoup.pipelines.ingest.options import ReadOptions, Source
 from recoup.pipelines.ingest.tables import EXTENSIONS, RawTable, open_tables, table_from_frame
@@ -74,6 +75,23 @@ def match_layouts(
     return matched
 
 
+def with_attribute_columns(layout: Layout, table: RawTable) -> Layout:
+    """Add the table's `attributes.NAME` columns to the layout, which may be any provider's."""
+    columns = [name for name in table.header if normalise_name(name).startswith(PREFIX)]
+    attributes = {attribute_name(name): given for name, given in layout.attributes.items()}
+    for column in columns:
+        try:
+            if normalise_name(column) not in layout.keys:
+                attributes.setdefault(attribute_name(column.partition(".")[2]), column)
+        except ValueError as error:
+            raise InvalidInputError(f"{table.name}, column {quoted(column)}: {error}") from None
+    if len(attributes) > MAX_ATTRIBUTES:
+        raise InvalidInputError(
+            f"{table.name} has {len(attributes):,} attributes; the limit is {MAX_ATTRIBUTES}"
+        )
+    return msgspec.structs.replace(layout, attributes=attributes) if attributes else layout
+
+
 def load_mapped_columns(table: RawTable, layout: Layout) -> dict[str, Any]:
     """Load the columns that the layout reads, as Arrow arrays by normalised name."""
     nested = _nested_names(layout, table.keys)
@@ -81,7 +99,8 @@ def load_mapped_columns(table: RawTable, layout: Layout) -> dict[str, Any]:
     for index, name in enumerate(table.header):
         key = normalise_name(name)
         if key in index_by_key:
-            raise InvalidInputError(f"{table.name} has two columns named `{name}`; remove one")
+            shown = masked_for_display(name)
+            raise InvalidInputError(f"{table.name} has two columns named `{shown}`; remove one")
         if key in layout.keys or key in nested:
             index_by_key[key] = index
     mostly_unique = layout.keys_of((*TIME_FIELDS, *ATTEMPT_IDS)) | nested.keys()
@@ -200,7 +219,7 @@ def _nearest_layout(table: RawTable, layouts: Sequence[Layout]) -> Layout | None
 
 def _guess_columns(header: Sequence[str]) -> dict[str, str]:
     unused, guessed = {normalise_name(name): name for name in header}, {}
-    for field in (*Attempt.__struct_fields__, "amount"):
+    for field in (*ATTEMPT_COLUMNS, "amount"):
         if normalise_name(field) in unused:
             guessed[field] = unused.pop(normalise_name(field))
     for field, names in _COMMON_NAMES.items():

@@ -14,6 +14,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from recoup.domain.attributes import PREFIX
 from recoup.domain.errors import InvalidInputError
 from recoup.domain.masking import SUSPECT, mask
 from recoup.domain.output import pluralise
@@ -21,6 +22,7 @@ from recoup.domain.problems import InvalidLogError, Problem, RowOrigins, problem
 from recoup.domain.records import ATTEMPT_IDS, Event, EventType, is_refused_id
 from recoup.domain.times import CLOCK_SKEW, known_zone, to_datetime, to_micros
 from recoup.numeric.arrays import Array
+from recoup.pipelines.ingest.attributes import parse_attribute
 from recoup.pipelines.ingest.columns import (
     EMPTY,
     TEXT,
@@ -292,7 +294,19 @@ def _parse_rows(parser: TableParser, kind: RowKind, decimal_mark: str | None) ->
     also_required = ("payment_id", "payment_method_id") if parser.layout.literal else ()
     for field in ("attempt_id", *also_required):
         parser.require(field, columns[field].filled)
+    if kind == "attempt":
+        columns |= _parse_attributes(parser, decimal_mark)
     return AttemptColumns(columns, times, parser.origins)
+
+
+def _parse_attributes(parser: TableParser, decimal_mark: str | None) -> dict[str, Column]:
+    columns = {}
+    for field in parser.layout.sources:
+        if field.startswith(PREFIX) and parser.has(field):
+            text = parser.text(field)
+            columns[field], invalid = parse_attribute(text, decimal_mark)
+            parser.report(field, invalid, text.value_at)
+    return columns
 
 
 def _parse_simple_fields(

@@ -13,25 +13,10 @@ from typing import Any, NamedTuple, get_args
 
 import msgspec
 
+from recoup.domain.attributes import NULL_SPELLINGS
 from recoup.domain.records import Attempt, Method, Status, clean_text, network_name, processor_name
 from recoup.domain.times import known_zone
 from recoup.providers.mapping.layout import CARD_DIGITS, Layout, normalise_name
-
-# How databases and spreadsheets write a missing value. `NA` is left out because it is Namibia.
-NULL_SPELLINGS = (
-    "",
-    "null",
-    "NULL",
-    "None",
-    "nan",
-    "NaN",
-    "NaT",
-    "N/A",
-    "n/a",
-    "#N/A",
-    "\\N",
-    "<NA>",
-)
 
 _FIELD_TYPES = {field.name: field.type for field in msgspec.structs.fields(Attempt)}
 _BOOLEANS = dict.fromkeys(("true", "t", "yes", "y", "1"), True) | dict.fromkeys(

@@ -13,7 +13,8 @@ from typing import Any, Literal
 
 import msgspec
 
-from recoup.domain.records import ATTEMPT_IDS, Attempt
+from recoup.domain.attributes import PREFIX, attribute_name
+from recoup.domain.records import ATTEMPT_COLUMNS, ATTEMPT_IDS
 from recoup.domain.times import known_zone
 from recoup.domain.toml_tables import overlay
 from recoup.providers.registry import providers
@@ -32,15 +33,19 @@ _VERBATIM_FIELDS = (
     *(*ATTEMPT_IDS, *LINK_FIELDS, *ROW_TIMES, "time_of_day", "zone_of_times"),
     *("amount", "amount_minor", "refunded", "refunded_minor"),
 )
-FIELDS = tuple(
-    dict.fromkeys((*Attempt.__struct_fields__, *_VERBATIM_FIELDS, *CARD_DETAILS, "voided"))
-)
+FIELDS = tuple(dict.fromkeys((*ATTEMPT_COLUMNS, *_VERBATIM_FIELDS, *CARD_DETAILS, "voided")))
 
 
 @lru_cache(maxsize=4096)
 def normalise_name(name: str) -> str:
-    """Reduce a name to lower-case letters and digits: `Outcome Reason` equals `outcome.reason`."""
-    return "".join(filter(str.isalnum, unicodedata.normalize("NFKC", name).casefold()))
+    """Reduce a name to lower-case letters and digits: `Outcome Reason` equals `outcome.reason`.
+
+    An attribute's column keeps its PREFIX and its punctuation, so that it is like no other.
+    """
+    plain = unicodedata.normalize("NFKC", name).casefold().strip()
+    if plain.startswith(PREFIX):
+        return re.sub(r"[ _-]+", "_", plain)
+    return "".join(filter(str.isalnum, plain))
 
 
 class MappingTable(msgspec.Struct, kw_only=True, forbid_unknown_fields=True, dict=True):
@@ -104,6 +109,8 @@ class Layout(MappingTable):
     day_first: bool | None = None
     minor_unit_decimals: dict[str, int] = {}
     columns: dict[str, str | ColumnSource | tuple[str | ColumnSource, ...]] = {}
+    # Like `columns`, by the name of an attribute.
+    attributes: dict[str, str | ColumnSource | tuple[str | ColumnSource, ...]] = {}
     defaults: dict[str, str] = {}
     values: dict[str, dict[str, str]] = {}
     skip: tuple[Skip, ...] = ()
@@ -116,13 +123,17 @@ class Layout(MappingTable):
 
     @cached_property
     def sources(self) -> dict[str, list[ColumnSource]]:
-        """The columns for each field. The first that yields a value is used."""
+        """The columns for each field. The first that yields a value is used.
+
+        An attribute's field is `attributes.NAME`.
+        """
+        attributes = {PREFIX + attribute_name(n): given for n, given in self.attributes.items()}
         return {
             name: [
                 ColumnSource(column=one) if isinstance(one, str) else one
                 for one in _as_tuple(given)
             ]
-            for name, given in self.columns.items()
+            for name, given in (self.columns | attributes).items()
         }
 
     @cached_property
@@ -211,9 +222,7 @@ def _built_in_tables() -> dict[str, dict[str, Any]]:
         shared = document.pop("shared", {})
         assert tables.keys().isdisjoint(document), f"{path} reuses the name of another layout"
         tables |= {layout: overlay(shared, table) for layout, table in document.items()}
-    tables[RECOUP_LAYOUT]["columns"] = {
-        name: name for name in (*Attempt.__struct_fields__, "amount")
-    }
+    tables[RECOUP_LAYOUT]["columns"] = {name: name for name in (*ATTEMPT_COLUMNS, "amount")}
     return tables
 
 
