@@ -152,16 +152,6 @@ def _flatten(trees: Sequence[Tree], rows: Sequence[int]) -> tuple[Array, Array, 
     return np.array(roots, np.int32), np.array(nodes, NODE), goes_right
 
 
-def predict_margins(predictor: Predictor, rows: Array) -> Array:
-    """The log-odds of each row of features."""
-    table, margins = FeatureTable.allocate([True] * rows.shape[1], 256), np.zeros(len(rows), "f4")
-    for start in range(0, len(rows), 256):
-        part = rows[start : start + 256]
-        table.values[:, : len(part)] = part.T
-        add_margins(predictor, table, margins[start : start + 256])
-    return margins
-
-
 @compiled
 def add_margins(predictor: Predictor, table: FeatureTable, margins: Array) -> None:
     """Add the log-odds of the table's first columns to `margins`. Leaves their bins in the table."""

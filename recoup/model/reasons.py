@@ -1,74 +1,144 @@
-"""The main reasons for a planned time, in plain words."""
+"""The main reasons for a planned time, in plain words.
 
-from collections.abc import Iterator
+An effect is named only if held-out data confirmed it when the model was trained.
+"""
+
+from bisect import bisect_right
+from calendar import day_name
+from collections.abc import Iterator, Mapping
+from math import prod
 
 import numpy as np
 
 from recoup.domain.times import DAY, local_date
 from recoup.features.paydays import AGES
+from recoup.model.feature_set import ATTRIBUTE_PREFIX
 from recoup.model.interface import Plan
-from recoup.model.pay_cycle.parameters import FUNDINGS
+from recoup.model.predictor import CONSTANT, PredictorSpec, Term
 from recoup.model.storage import Parts
 from recoup.numeric.arrays import Array
 from recoup.policy_gate.gate import Permit
 
 _EPOCH_ORDINAL = 719_163
-# Pay counts as fresh on its day and the two that follow.
-_FRESH_DAYS = 3
-_WORTH_SAYING = 0.2
+# Pay counts as recent on its day and the two that follow.
+_RECENT_DAYS = 3
+# Smaller probabilities, and smaller differences in log-odds, are not mentioned.
+_MIN_PROBABILITY, _MIN_EFFECT = 0.2, 0.15
+# A wait whose effect has a higher variance than this has hardly been tried.
+TRIED_VARIANCE = 0.04
+_GROUPS = {
+    "issuer": "issuer",
+    "network": "card network",
+    "method": "payment method",
+    "processor": "processor",
+    "market": "country",
+    "funding": "kind of funding",
+    "amount_usd": "amount",
+    "first_answer": "first decline",
+    "last_answer": "last decline",
+}
+_BASELINE = "The log shows no clearly better times than your own schedule's, so it is kept."
 
 
-def reasons_for(parts: Parts, cohort: int, permit: Permit, plan: Plan, weights: Array) -> list[str]:
-    """`weights` are those of the customer's possible pay calendars."""
-    return [
-        *_payday(parts, cohort, permit, plan, weights / weights.sum()),
-        *_causes(plan),
-        _sequence(permit, plan),
-    ]
+def group_name(feature: str) -> str:
+    if feature.startswith(ATTRIBUTE_PREFIX):
+        return f"`{feature.removeprefix(ATTRIBUTE_PREFIX)}`"
+    return _GROUPS.get(feature, "payment history")
 
 
-def _payday(parts: Parts, cohort: int, permit: Permit, plan: Plan, shares: Array) -> Iterator[str]:
-    day = local_date(plan.times[0], permit.effective.zone).toordinal() - _EPOCH_ORDINAL
-    cells = parts.pay_cycle.paydays[cohort // len(FUNDINGS), day - parts.pay_cycle.first_day, :-1]
-    ages, waited = cells % AGES, (plan.times[0] - permit.state.last_at) / DAY
-    fresh = shares * ((ages < _FRESH_DAYS) & (ages <= waited))
-    if fresh.sum() >= _WORTH_SAYING:
-        likeliest = int(np.argmax(fresh))
-        yield (
-            f"There is a {fresh.sum():.0%} chance that the customer has just been paid by then, "
-            f"going by their attempts and their market's. The likeliest such payday is "
-            f"{parts.calendars[likeliest]}."
-        )
+class Explainer:
+    def __init__(self, parts: Parts) -> None:
+        self._parts = parts
+
+    def reasons(
+        self,
+        permit: Permit,
+        plan: Plan,
+        features: Mapping[str, float],
+        calendar_mass: Array,
+        keeps_baseline: bool,
+    ) -> list[str]:
+        """`calendar_mass` weighs the customer's pay calendars, if the pay-cycle model planned."""
+        spec = self._parts.spec
+        if keeps_baseline:
+            found = [_BASELINE]
+        elif plan.propensity:
+            found = ["The time was drawn from those that would teach most and cost little."]
+        elif (mass := calendar_mass.sum()) > 0:
+            paid = self._payday(permit, plan, int(features["market"]), calendar_mass / mass)
+            found = [*paid, *_effects(spec.correction, features), *_causes(features)]
+        else:
+            found = list(_effects(spec.retry, features))
+        return [*found, _sequence(permit, plan)]
+
+    def _payday(self, permit: Permit, plan: Plan, market: int, shares: Array) -> Iterator[str]:
+        spec, pay_cycle = self._parts.spec, self._parts.pay_cycle
+        if market not in spec.paydays:
+            return
+        day = local_date(plan.times[0], permit.effective.zone).toordinal() - _EPOCH_ORDINAL
+        ages = pay_cycle.paydays[market, day - pay_cycle.first_day, :-1] % AGES
+        waited = (plan.times[0] - permit.state.last_at) // DAY
+        recent = shares * (ages < min(_RECENT_DAYS, waited + 1))
+        if (probability := recent.sum()) >= _MIN_PROBABILITY:
+            likeliest = int(recent.argmax())
+            named = likeliest in spec.paydays[market]
+            payday = f", most likely on {spec.calendars[likeliest]}" if named else ""
+            yield f"By then the customer has just been paid, with probability {probability:.0%}{payday}."
 
 
-def _causes(plan: Plan) -> Iterator[str]:
-    hour, wait, short, held, lost, refused = (
-        plan.features[name] or 0.0
-        for name in (
-            *("local_hour", "hours_since_decline"),
-            *("chance_short", "chance_held", "chance_lost", "chance_refused"),
-        )
-    )
-    if lost >= _WORTH_SAYING:
-        yield f"There is a {lost:.0%} chance that this payment method will not work again."
-    if short >= _WORTH_SAYING:
-        yield f"There is a {short:.0%} chance that the customer is still short of funds then."
-    if held >= _WORTH_SAYING:
-        yield f"There is a {held:.0%} chance that the issuer is still holding charges then."
-    if max(lost, short, held) < _WORTH_SAYING:
-        yield "Whatever caused the decline has probably passed by then."
-    waited = f"{wait:.0f} hours" if wait < 48 else f"{wait / 24:.0f} days"
-    yield (
-        f"In the hour from {hour:02.0f}:00 local time, {waited} after the decline, the issuer is "
-        f"expected to refuse {refused:.0%} of good charges."
-    )
+def _effects(spec: PredictorSpec, features: Mapping[str, float]) -> Iterator[str]:
+    """The confirmed terms that favour the chosen time."""
+    by_wait = []
+    for term in (term for term in spec.terms if term.confirmed):
+        curve = term.values[bisect_right(spec.edges[term.group], features[term.group])]
+        index = bisect_right(spec.edges[term.axis], features[term.axis])
+        if term.axis == "days_past_due":
+            by_wait.append(curve)
+        elif curve[index] - sum(curve) / len(curve) > _MIN_EFFECT and (when := _when(term, features)):
+            subject = "" if term.group == CONSTANT else f" with this {group_name(term.group)}"
+            yield f"Retries{subject} are approved more often {when}."
+    if by_wait:
+        yield from _wait(spec, np.sum(by_wait, axis=0), features["days_past_due"])
+
+
+def _when(term: Term, features: Mapping[str, float]) -> str | None:
+    value = int(features[term.axis])
+    match term.axis:
+        case "local_hour":
+            return f"around {value:02}:00 local time"
+        case "weekday":
+            return f"on {day_name[value]}s"
+        case "day_of_month":
+            return f"around day {value} of the month"
+        case "hours_since_decline":
+            return f"after a gap of {value} hours than after a short one"
+        case "first_attempt_score":
+            return "at times like this one, when similar first attempts do well"
+    return None
+
+
+def _wait(spec: PredictorSpec, curve: Array, days: float) -> Iterator[str]:
+    index = bisect_right(spec.edges["days_past_due"], days)
+    tried = np.flatnonzero(np.less(spec.variances["days_past_due"], TRIED_VARIANCE))
+    if len(tried) and tried[0] < index and curve[index] - curve[tried[0]] > 2 * _MIN_EFFECT:
+        yield f"Payments like this one do better {days:.0f} days after failing than sooner."
+    elif len(tried) and tried[-1] > index and curve[index] - curve[tried[-1]] > 2 * _MIN_EFFECT:
+        yield "Payments like this one are less likely to be recovered the longer they wait."
+
+
+def _causes(features: Mapping[str, float]) -> Iterator[str]:
+    for name, state in (
+        ("chance_lost", "this payment method no longer works"),
+        ("chance_short", "the customer is still short of funds"),
+        ("chance_held", "the issuer is still blocking charges"),
+    ):
+        if features[name] >= _MIN_PROBABILITY:
+            yield f"At that time {state}, with probability {features[name]:.0%}."
 
 
 def _sequence(permit: Permit, plan: Plan) -> str:
-    recovery = 1 - np.prod(1 - np.array(plan.probabilities))
-    planned, allowed = len(plan.times), permit.retries_left
-    saved = "; more would cost more than they recover" if planned < allowed else ""
+    recovery = 1 - prod(1 - probability for probability in plan.probabilities)
     return (
-        f"The plan uses {planned} of the {allowed} retries left, with at most a {recovery:.0%} "
-        f"chance of recovery in all{saved}."
+        f"The plan uses {len(plan.times)} of the {permit.retries_left} retries left, and recovers "
+        f"the payment with a probability of at most {recovery:.0%}."
     )

@@ -36,7 +36,7 @@ _HIDDEN_GROUPS = 4
 class Outcomes(NamedTuple):
     """`offset` is log-odds that are already explained.
 
-    If `payments` is given, it numbers each row's payment in rising order, and a share of the
+    If `payments` is given, it numbers each row's payment from 0, and a share of the
     payments is taken to be unrecoverable: all their retries fail, whenever they are made.
     """
 

@@ -1,56 +1,68 @@
-"""XGBoost, boosting from the habits' log-odds to correct what their structure misses."""
+"""Grows XGBoost's trees, and tunes their parameters."""
 
-import json
 import time
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+import msgspec
 import numpy as np
 import xgboost as xgb
 
-from recoup.model.pay_cycle.workspace import MARGIN, MODEL_FEATURES
-from recoup.model.trees import trees_of
+from recoup.model.predictor import Tree
 from recoup.numeric.arrays import Array
+from recoup.training.fitting.additive import log_losses
 from recoup.training.fitting.results import FitOptions, TrainingSample, TuningTrial
 
-# Every tree is walked for every slot of every decision, so their number and depth are capped.
-MOST_TREES, _PATIENCE = 60, 8
-DEFAULTS = {"max_depth": 4, "eta": 0.15, "min_child_weight": 30.0, "lambda": 50.0, "gamma": 3.0}
-# More threads gain little at this size, and on a busy machine they are far slower.
-_FIXED = {"objective": "binary:logistic", "base_score": 0.5, "max_bin": 64, "nthread": 1}
-# The planner chases whatever the trees say, noise too. More than the first are kept only if their
-# gain on later retries is at least this many standard errors.
-_LEAST_EVIDENCE = 2.0
+# Every tree is walked for every decision, so their number is capped.
+MAX_TREES, _PATIENCE = 120, 10
+DEFAULTS = {"max_depth": 4, "eta": 0.15, "min_child_weight": 10.0, "lambda": 30.0, "gamma": 6.0}
+_FIXED = {
+    "objective": "binary:logistic",
+    "base_score": 0.5,
+    "max_bin": 64,
+    # More threads gain little at this size, and on a busy machine they are far slower.
+    "nthread": 1,
+}
+# The planner acts on whatever the trees say, noise too. So they are kept only if their gain on the
+# validation sample is at least this many standard errors.
+_MIN_STANDARD_ERRORS = 1.5
 
 
 class Boosted(NamedTuple):
-    trees: Array
-    booster: bytes
-    importance: dict[str, float]
-    trial: TuningTrial
+    """`booster` is in XGBoost's JSON format. `gains` is each feature's total gain."""
+
+    params: dict[str, float]
+    trees: list[Tree] = []
+    booster: bytes = b""
+    gains: dict[str, float] = {}
+
+
+def standard_errors(gains: Array) -> float:
+    """How many standard errors the mean is above zero."""
+    if not len(gains):
+        return 0.0
+    return float(gains.mean() * np.sqrt(len(gains)) / max(gains.std(), 1e-12))
 
 
 def boost(
-    earlier: TrainingSample, later: TrainingSample, options: FitOptions, most: int = MOST_TREES
+    training: TrainingSample, validation: TrainingSample, options: FitOptions
 ) -> tuple[Boosted, list[TuningTrial]]:
-    """Trees grow on `earlier` until they stop helping on `later`. Also returns tuning's trials."""
+    """Grow trees until they stop improving on `validation`. Also returns the trials of tuning."""
     ends, tried = time.monotonic() + (options.tune_seconds or 0), []
     for params in _candidates(options.seed):
         began = time.monotonic()
-        tried.append(_trial(params, earlier, later, options, most))
+        tried.append(_trial(params, training, validation, options))
         if 2 * time.monotonic() - began >= ends or len(tried) == 100:
             break
-    best = min(tried, key=lambda boosted: boosted.trial.metrics["stopping_log_loss"])
-    return best, [boosted.trial for boosted in tried] if options.tune_seconds else []
+    best = min(tried, key=lambda pair: pair[1].metrics["validation_log_loss"])[0]
+    return best, [trial for _, trial in tried] if options.tune_seconds else []
 
 
-def log_losses(margins: Array, succeeded: Array) -> Array:
-    return np.logaddexp(0, np.where(succeeded, -1.0, 1.0) * margins)  # type: ignore[no-any-return]
-
-
-def evidence(gains: Array) -> float:
-    """How many standard errors the mean is above zero."""
-    return float(gains.mean() * np.sqrt(len(gains)) / max(gains.std(), 1e-12))
+def regrow(like: Boosted, training: TrainingSample, options: FitOptions) -> Boosted:
+    """Grow as many trees, with the same parameters, on another sample."""
+    if not like.trees:
+        return like
+    return _boosted(like.params, _train(like.params, training, None, len(like.trees), options))
 
 
 def _candidates(seed: int) -> Iterator[dict[str, float]]:
@@ -64,54 +76,58 @@ def _candidates(seed: int) -> Iterator[dict[str, float]]:
         yield varied | {"max_depth": int(rng.integers(2, 7))}
 
 
-def _matrix(sample: TrainingSample) -> xgb.DMatrix:
-    return xgb.DMatrix(
-        sample.table,
-        sample.succeeded,
-        base_margin=sample.table[:, MARGIN],
-        feature_names=list(MODEL_FEATURES),
-        nthread=1,
+def _trial(
+    params: dict[str, float],
+    training: TrainingSample,
+    validation: TrainingSample,
+    options: FitOptions,
+) -> tuple[Boosted, TuningTrial]:
+    booster = _train(params, training, validation, MAX_TREES, options)
+    booster = booster[: booster.best_iteration + 1]
+    before, after = (
+        validation.weight * log_losses(margins, validation.label)
+        for margins in (validation.base_margin, booster.predict(_matrix(validation), True))
     )
+    helps = standard_errors(before - after) >= _MIN_STANDARD_ERRORS
+    boosted = _boosted(params, booster) if helps else Boosted(params)
+    loss = (after if helps else before).sum() / validation.weight.sum()
+    return boosted, TuningTrial(params, {"validation_log_loss": loss, "trees": len(boosted.trees)})
 
 
-def _grow(
-    params: dict[str, Any], earlier: TrainingSample, later: TrainingSample, most: int, patience: int
+def _train(
+    params: dict[str, float],
+    training: TrainingSample,
+    validation: TrainingSample | None,
+    rounds: int,
+    options: FitOptions,
 ) -> xgb.Booster:
-    evals = [(_matrix(later), "later")]
+    trainer = options.trainer or _train_here
+    return trainer(params | _FIXED | {"seed": options.seed}, training, validation, rounds, _PATIENCE)
+
+
+def _train_here(
+    params: dict[str, Any],
+    training: TrainingSample,
+    validation: TrainingSample | None,
+    rounds: int,
+    patience: int,
+) -> xgb.Booster:
     return xgb.train(
         params,
-        _matrix(earlier),
-        most,
-        evals=evals,
-        early_stopping_rounds=patience,
+        _matrix(training),
+        rounds,
+        evals=[(_matrix(validation), "validation")] if validation else None,
+        early_stopping_rounds=patience if validation else None,
         verbose_eval=False,
     )
 
 
-def _trial(
-    params: dict[str, float],
-    earlier: TrainingSample,
-    later: TrainingSample,
-    options: FitOptions,
-    most: int,
-) -> Boosted:
-    grow, stopping = options.trainer or _grow, _matrix(later)
-    booster = grow(params | _FIXED | {"seed": options.seed}, earlier, later, most, _PATIENCE)
-    gains = log_losses(later.table[:, MARGIN], later.succeeded)
-    gains -= _losses(booster[: booster.best_iteration + 1], stopping, later)
-    booster = booster[: booster.best_iteration + 1 if evidence(gains) >= _LEAST_EVIDENCE else 1]
+def _matrix(sample: TrainingSample) -> xgb.DMatrix:
+    return xgb.DMatrix(**sample._asdict(), enable_categorical=True, nthread=1)
+
+
+def _boosted(params: dict[str, float], booster: xgb.Booster) -> Boosted:
     raw = bytes(booster.save_raw("json"))
-    trees = trees_of(json.loads(raw), int(params["max_depth"]))
-    used = {name: np.sum(gain) for name, gain in booster.get_score("", "total_gain").items()}
-    importance = {name: float(gain / sum(used.values())) for name, gain in used.items()}
-    loss = float(_losses(booster, stopping, later).mean())
-    return Boosted(
-        trees,
-        raw,
-        importance,
-        TuningTrial(params, {"stopping_log_loss": loss, "trees": len(trees)}),
-    )
-
-
-def _losses(booster: xgb.Booster, matrix: xgb.DMatrix, sample: TrainingSample) -> Array:
-    return log_losses(booster.predict(matrix, output_margin=True), sample.succeeded)
+    trees = msgspec.json.decode(raw)["learner"]["gradient_booster"]["model"]["trees"]
+    gains = {name: float(np.sum(gain)) for name, gain in booster.get_score("", "total_gain").items()}
+    return Boosted(params, msgspec.convert(trees, list[Tree]), raw, gains)

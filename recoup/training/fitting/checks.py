@@ -1,24 +1,33 @@
-"""How a model's chances held up on the latest retries, which no part of it was fitted on."""
+"""What the held-out retries show: how good a model is, and how far to trust the pay-cycle model."""
 
+from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 import numpy as np
 from scipy.special import logit
 from sklearn.metrics import brier_score_loss, roc_auc_score
 
-from recoup.model.pay_cycle.workspace import MARGIN
+from recoup.features.paydays import CALENDARS
+from recoup.model.pay_cycle.parameters import FUNDINGS
+from recoup.model.predictor import CONSTANT, PredictorSpec, Term
+from recoup.model.storage import same_weight
 from recoup.numeric.arrays import Array
 from recoup.training.calibration import CalibrationBin, calibration
-from recoup.training.fitting.boosting import log_losses
-from recoup.training.fitting.results import TrainingSample
+from recoup.training.fitting.additive import log_losses
+from recoup.training.fitting.boosting import standard_errors
+from recoup.training.fitting.predictors import CONFIRMED_AT, bins_of, group_edges
 
-# A model must take this share off the log loss of a constant chance, or it has found nothing.
-_LEAST_SKILL = 0.01
 _TOLERATED_ERROR = 0.03
+# With any weight but 0, the pay-cycle model also decides how failures are correlated. So it is
+# not used for a small say.
+_WEIGHTS = np.array([0, 0.5, 0.75, 1], np.float32)
+_MIN_STANDARD_ERRORS, _MAX_COHORTS = 2.0, 32
+# A market's commonest paydays are tested, if they have this share of its customers who run short.
+_PAYDAYS_TESTED, _MIN_PAYDAY_SHARE = 3, 0.08
 
 
 class Checked(NamedTuple):
-    """`misleads` means no better than giving every retry the same chance."""
+    """`misleads` means clearly worse than giving every retry the same probability."""
 
     metrics: dict[str, float]
     calibration: list[CalibrationBin]
@@ -26,22 +35,96 @@ class Checked(NamedTuple):
     misleads: bool
 
 
-def check(latest: TrainingSample, probabilities: Array, usual_chance: float) -> Checked:
-    succeeded = latest.succeeded
-    losses = log_losses(logit(probabilities), succeeded)
-    constant = log_losses(logit(np.clip(usual_chance, 1e-3, 1 - 1e-3)), succeeded)
+def losses_of(probabilities: Array, succeeded: Array) -> Array:
+    return log_losses(logit(np.clip(probabilities, 1e-5, 1 - 1e-5)), succeeded)
+
+
+def check(succeeded: Array, probabilities: Array, usual_probability: float) -> Checked:
+    losses = losses_of(probabilities, succeeded)
+    constant = losses_of(np.full(len(succeeded), usual_probability), succeeded)
     bins = calibration(probabilities, succeeded)
     predicted, observed, counts = np.transpose(bins)
     error = float(np.average(abs(predicted - observed), weights=counts))
     noise = np.average(np.sqrt(predicted * (1 - predicted) / counts), weights=counts)
     metrics = {
         "log_loss": float(losses.mean()),
-        "log_loss_without_trees": float(log_losses(latest.table[:, MARGIN], succeeded).mean()),
         "log_loss_of_constant": float(constant.mean()),
         "brier_score": float(brier_score_loss(succeeded, probabilities, pos_label=True)),
         "calibration_error": error,
     }
     if 0 < succeeded.sum() < len(succeeded):
         metrics["roc_auc"] = float(roc_auc_score(succeeded, probabilities))
-    worse = losses.mean() > (1 - _LEAST_SKILL) * constant.mean()
-    return Checked(metrics, bins, bool(error > _TOLERATED_ERROR + noise), bool(worse))
+    misleads = standard_errors(losses - constant) >= CONFIRMED_AT
+    return Checked(metrics, bins, bool(error > _TOLERATED_ERROR + noise), misleads)
+
+
+def pay_cycle_weights(
+    succeeded: Array,
+    without: Array,
+    with_pay_cycle: Array,
+    cohorts: Mapping[str, Array],
+    categorical: frozenset[str],
+) -> PredictorSpec:
+    """The weight of the pay-cycle model's log-odds, given both models' held-out probabilities.
+
+    One of the features `cohorts` may divide payments into groups that clearly need other weights.
+    """
+    low, high = (logit(np.clip(own, 1e-5, 1 - 1e-5)) for own in (without, with_pay_cycle))
+    losses = log_losses(low + _WEIGHTS[:, None] * (high - low), succeeded)
+
+    def choose(own: Array, default: int, threshold: float) -> int:
+        best = int(own.sum(axis=1).argmin())
+        return best if standard_errors(own[default] - own[best]) >= threshold else default
+
+    overall = choose(losses, 0, _MIN_STANDARD_ERRORS)
+    spec, lowest = same_weight(float(_WEIGHTS[overall])), losses[overall].sum()
+    for name, values in cohorts.items():
+        edges = group_edges(values, name in categorical)
+        if len(edges) >= _MAX_COHORTS:
+            continue
+        bins = bins_of(values, edges)
+        chosen = np.array([
+            choose(losses[:, bins == group], overall, CONFIRMED_AT) for group in range(len(edges) + 1)
+        ])
+        if (loss := losses[chosen[bins], np.arange(len(bins))].sum()) < lowest:
+            term = Term(name, CONSTANT, _WEIGHTS[chosen][:, None].tolist())
+            spec = PredictorSpec(terms=[term], edges={name: edges.tolist(), CONSTANT: []})
+            lowest = loss
+    return spec
+
+
+def confirmed_paydays(
+    type_priors: Array, cohorts: Array, losses_under: Callable[[Array], Array]
+) -> dict[int, list[int]]:
+    """The `paydays` of a ModelSpec: those without which held-out retries are clearly less likely.
+
+    `cohorts` has each retry's cohort, and `losses_under` gives their losses under other priors.
+    """
+    markets, losses = cohorts // len(FUNDINGS), losses_under(type_priors)
+    dated = np.array([calendar.period_days > 0 for calendar in CALENDARS])
+    by_market = type_priors.reshape(-1, len(FUNDINGS), *type_priors.shape[1:])
+
+    def gains(removed: Array) -> Array:
+        """`removed` marks calendars by market. Customers who run short move to the others."""
+        priors = by_market * ~removed[:, None, :, None]
+        short, remaining = (own[:, :, 1:].sum((2, 3), keepdims=True) for own in (by_market, priors))
+        priors[:, :, 1:] *= short / remaining
+        return losses_under(priors.reshape(type_priors.shape)) - losses  # type: ignore[no-any-return]
+
+    if standard_errors(gains(np.tile(dated, (len(by_market), 1)))) < CONFIRMED_AT:
+        return {}
+    # Calendars that differ only in how days off move a payday are one payday.
+    keys = [(calendar.family, calendar.days) for calendar in CALENDARS]
+    same = np.array([[key == other for other in keys] for key in dict.fromkeys(keys)]) & dated
+    sizes = np.bincount(cohorts, minlength=len(type_priors)).reshape(len(by_market), -1)
+    mass = np.einsum("mf,mfcs->mc", sizes, by_market)
+    shares = mass @ same.T / (mass[:, 1:].sum(axis=1, keepdims=True) + 1e-9)
+    confirmed: dict[int, list[int]] = {market: [] for market in range(len(by_market))}
+    for paydays in np.argsort(-shares, axis=1, kind="stable").T[:_PAYDAYS_TESTED]:
+        gained = gains(same[paydays])
+        for market, payday in enumerate(paydays):
+            common = shares[market, payday] >= _MIN_PAYDAY_SHARE
+            if common and standard_errors(gained[markets == market]) >= CONFIRMED_AT:
+                own = np.flatnonzero(same[payday])
+                confirmed[market] += own[np.argsort(-mass[market, own], kind="stable")].tolist()
+    return confirmed

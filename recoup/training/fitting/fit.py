@@ -1,57 +1,43 @@
-"""The fit: habits from every attempt, trees from the retries, then a check on the latest ones."""
+"""Fits a timing model: first to the earlier payments, to see what holds, and then to all of them."""
 
+from collections import Counter
 from collections.abc import Callable
-from typing import NamedTuple
+from dataclasses import replace
 
+import msgspec
 import numpy as np
-from msgspec.structs import replace
 
 from recoup.domain.times import FOREVER
-from recoup.features.observations import APPROVED, Observations, observe
+from recoup.features.leakage import leaking_attributes
+from recoup.features.observations import Observations, observe
 from recoup.features.paydays import CALENDARS
 from recoup.model import Model
-from recoup.model.pay_cycle.filtering import ModelInputs
-from recoup.model.storage import Parts
+from recoup.model.feature_set import ROW
+from recoup.model.predictor import PredictorSpec
+from recoup.model.storage import Parts, same_weight
 from recoup.numeric.arrays import Array
 from recoup.policy_gate.history import History
 from recoup.policy_gate.policy import Policy
-from recoup.training.fitting.boosting import MOST_TREES, boost
-from recoup.training.fitting.checks import check
-from recoup.training.fitting.notes import (
-    check_notes,
-    cohort_notes,
-    follows_one_schedule,
-    payday_notes,
-    support_notes,
-)
+from recoup.training.fitting import notes as notes_on
+from recoup.training.fitting.additive import Outcomes, log_losses
+from recoup.training.fitting.checks import check, confirmed_paydays, losses_of, pay_cycle_weights
+from recoup.training.fitting.designs import Designs, encoded_features
 from recoup.training.fitting.pay_cycle.closing_rate import closing_rate
-from recoup.training.fitting.pay_cycle.fit import fit_pay_cycle
+from recoup.training.fitting.pay_cycle.fit import STEPS, fit_pay_cycle
 from recoup.training.fitting.pay_cycle.population import population_of
-from recoup.training.fitting.results import FitOptions, Fitted, TrainingSample
+from recoup.training.fitting.predictors import (
+    FittedPredictor,
+    Sample,
+    fit_predictor,
+    refit_predictor,
+)
+from recoup.training.fitting.results import FitOptions, Fitted
+from recoup.training.fitting.samples import Attempts, first_attempts, split_by_time, thinned
 
-# The shares of the retries after which trees are stopped, and the model is checked.
-_CUTS = (0.75, 0.9)
-# More retries than these change the trees little, and cost time.
-_MOST_RETRIES = (80_000, 25_000, 25_000)
-
-
-class Split(NamedTuple):
-    """Rows of retries, by when their payment began. `usable` marks every row before `check`."""
-
-    grow: Array
-    stop: Array
-    check: Array
-    usable: Array
-
-
-def split_by_time(observed: Observations) -> Split:
-    """A payment's attempts all fall on one side of each cut."""
-    retries, opened_at = observed.retries(), observed.rows["opened_at"]
-    opened = opened_at[retries]
-    cuts = np.quantile(opened, _CUTS, method="lower") if len(opened) else np.full(2, FOREVER)
-    period = np.searchsorted(cuts, opened)
-    grow, stop, latest = (retries[period == number] for number in range(3))
-    return Split(grow, stop, latest, opened_at <= cuts[1])
+# More retries than these change the fit little, and cost time.
+_MAX_TRAINING, _MAX_HELD_OUT, _MAX_REFITTED = 50_000, 20_000, 100_000
+# First attempts are modelled if this many were approved, and as many declined.
+_MIN_FIRST_ATTEMPTS = 200
 
 
 def fit_model(
@@ -62,64 +48,152 @@ def fit_model(
 ) -> Fitted:
     until = FOREVER if options.until is None else options.until
     observed = observe(history, until, options.customers)
-    rows, split = observed.rows, split_by_time(observed)
-    attempts, retries = rows[split.usable], rows[np.append(split.grow, split.stop)]
-    population = population_of(history.profiles, attempts, retries, policy)
-    notes = list(cohort_notes(history.profiles, attempts, retries, population))
+    rows, split, retries = observed.rows, split_by_time(observed), observed.rows[observed.retries()]
+    population = population_of(history.profiles, rows, retries, policy)
+    notes = list(notes_on.cohorts(history.profiles, rows, retries, population))
     trained_until = int(rows["known_at"].max(initial=0))
-    metrics: dict[str, float] = {"attempts": len(rows), "timed_retries": len(observed.retries())}
-    if not population.methods:
-        return Fitted(Model(), trained_until, notes, metrics=metrics)
-    if not (len(split.stop) and len(split.check)):
-        notes.append("Every payment stays on rules: too few began at different times to check on.")
+    metrics: dict[str, float] = {"attempts": len(rows), "timed_retries": len(retries)}
+    if population.methods and not len(split.held_out):
+        notes.append(notes_on.NOTHING_HELD_OUT)
+    if not (population.methods and len(split.held_out)):
         return Fitted(Model(), trained_until, notes, metrics=metrics)
 
-    progress(f"Learning pay rhythms and issuers' habits from {len(attempts):,} attempts")
-    words = tuple(calendar.description if calendar.period_days else "" for calendar in CALENDARS)
-    parts = Parts.empty()._replace(population=population, calendars=words)
-    known = Model(parts).known(history, observed)
-    pay_cycle = fit_pay_cycle(known, split.usable, population, options.seed)
-    parts = parts._replace(
-        pay_cycle=pay_cycle._replace(closing_rate=closing_rate(history, attempts, until))
+    leaking = leaking_attributes(history)
+    parts = Parts.empty().with_spec(
+        population=population,
+        calendars=tuple(one.description if one.period_days else "" for one in CALENDARS),
+        encoded=encoded_features(history, rows[retries["follows"]], leaking),
     )
-    known = known._replace(params=parts.pay_cycle)
-
+    fit = _Fit(history, observed, parts, options, until)
+    progress(f"Fitting the pay-cycle model to {split.before.sum():,} attempts")
+    fit.fit_pay_cycle(split.before)
     progress("Tuning XGBoost" if options.tune_seconds else "Fitting XGBoost")
-    grow, stop, latest = map(_thinned, split[:3], _MOST_RETRIES, [rows] * 3)
-    earlier, later = (_scored(Model(parts), known, observed, part)[0] for part in (grow, stop))
-    # What trees learn on one schedule's waits does not hold at the others that the planner weighs.
-    most = 1 if follows_one_schedule(earlier.table) else MOST_TREES
-    boosted, trials = boost(earlier, later, options, most)
-    parts = parts._replace(trees=boosted.trees, booster=boosted.booster)
-
-    checked = check(*_scored(Model(parts), known, observed, latest), earlier.succeeded.mean())
-    notes += [*support_notes(earlier.table), *payday_notes(known, attempts, population)]
-    notes += check_notes(checked)
+    fit.fit_first_attempts()
+    training = fit.attempts(thinned(rows, split.training, _MAX_TRAINING))
+    held_out = fit.attempts(thinned(rows, split.held_out, _MAX_HELD_OUT))
+    metrics |= fit.select(training, held_out)
+    scores = held_out.scores(fit.parts)
+    checked = check(held_out.succeeded, scores.probabilities[:, 0], training.succeeded.mean())
+    metrics |= checked.metrics | {"pay_cycle_weight": scores.pay_cycle_weights.mean()}
     if checked.misleads:
-        parts = parts._replace(population=replace(population, methods=()))
+        fit.parts = fit.parts.with_spec(population=msgspec.structs.replace(population, methods=()))
+    elif options.refit:
+        progress(f"Fitting again to all {len(retries):,} timed retries")
+        fit.refit(thinned(rows, observed.retries(), _MAX_REFITTED))
+
+    notes += [*leaking.values(), *notes_on.attributes(history, fit.parts.spec, leaking)]
+    notes += [*notes_on.support(fit.parts.spec, policy), *notes_on.effects(fit.parts.spec)]
+    notes += notes_on.checks(checked)
+    main = [fit.predictors[name] for name in ("retry", "correction") if name in fit.predictors]
+    gains = sum((Counter(predictor.gains) for predictor in main), Counter[str]())
+    boosters = {name: one.boosted.booster for name, one in fit.predictors.items() if one.spec.trees}
     return Fitted(
-        Model(parts),
+        Model(fit.parts._replace(boosters=boosters)),
         trained_until,
         notes,
-        boosted.trial.params | {"seed": options.seed},
-        metrics | boosted.trial.metrics | checked.metrics,
+        (main[0].boosted.params if main else {}) | {"seed": options.seed},
+        metrics | {"trees": sum(len(one.spec.trees) for one in fit.predictors.values())},
         checked.calibration,
-        boosted.importance,
-        trials,
+        {name: gain / gains.total() for name, gain in sorted(gains.items())},
+        [trial for predictor in main for trial in predictor.trials],
     )
 
 
-def _thinned(retries: Array, most: int, rows: Array) -> Array:
-    """About `most` of the retries. Whole customers go, as each costs a walk of their history."""
-    if len(retries) <= most:
-        return retries
-    customer = np.unique(rows["first"][retries], return_inverse=True)[1]
-    return retries[customer * most % len(retries) < most]
+class _Fit:
+    """A model in the making. Each step adds to `parts`."""
 
+    def __init__(
+        self, history: History, observed: Observations, parts: Parts, options: FitOptions, until: int
+    ) -> None:
+        self._history, self._observed, self._until = history, observed, until
+        # Two predictors share the time for tuning.
+        self._options = replace(options, tune_seconds=options.tune_seconds and options.tune_seconds / 2)
+        self._designs, self.parts = Designs(parts.spec.encoded), parts
+        self.predictors: dict[str, FittedPredictor] = {}
 
-def _scored(
-    model: Model, known: ModelInputs, observed: Observations, retries: Array
-) -> tuple[TrainingSample, Array]:
-    rows = observed.rows[retries]
-    table, outlook = model.score(known, observed.queries(rows["follows"]), rows["at"][:, None])
-    return TrainingSample(table, rows["answer"] == APPROVED), outlook.probabilities[:, 0]
+    def attempts(self, indices: Array) -> Attempts:
+        return Attempts(self._history, self._observed, indices, self.parts)
+
+    def fit_pay_cycle(self, usable: Array) -> None:
+        inputs, spec = Model(self.parts).inputs(self._history, self._observed), self.parts.spec
+        # Even unfitted, it has each market's days off.
+        steps = 0 if self._options.components == "trees" else STEPS
+        params = fit_pay_cycle(inputs, usable, spec.population, self._options.seed, steps)
+        rate = closing_rate(self._history, inputs.rows[usable], self._until)
+        self.parts = self.parts._replace(pay_cycle=params._replace(closing_rate=rate))
+
+    def fit_first_attempts(self) -> None:
+        """First attempts are many, and fall at times when the merchant never retries."""
+        attempts = self.attempts(first_attempts(self._observed.rows))
+        fewest = np.bincount(attempts.succeeded, minlength=2).min()
+        customers = np.unique(attempts.rows["first"], return_inverse=True)[1]
+        held_out = customers % 6 == 5
+        if fewest < _MIN_FIRST_ATTEMPTS or not held_out.any() or self._options.components == "pay_cycles":
+            return
+        columns = attempts.columns(self.parts, with_pay_cycle=False)
+        training, validation = (
+            Sample(
+                {name: values[own] for name, values in columns.items()},
+                Outcomes(attempts.succeeded[own], np.zeros(own.sum())),
+            )
+            for own in (~held_out, held_out)
+        )
+        options = replace(self._options, tune_seconds=None)
+        self._add("first_attempt", fit_predictor(self._designs.first_attempt(), training, validation, options))
+
+    def select(self, training: Attempts, held_out: Attempts) -> dict[str, float]:
+        """Fit the retry predictors, and weigh them. Returns the held-out loss of each."""
+        components, designs = self._options.components, self._designs
+        if components == "pay_cycles":
+            return {}
+        earlier, later = (one.columns(self.parts, components == "both") for one in (training, held_out))
+        design = designs.retry(earlier["first_attempt_score"], corrects_pay_cycle=False)
+        samples = training.retry_sample(earlier), held_out.retry_sample(later)
+        self._add("retry", fit_predictor(design, *samples, self._options))
+        self.parts = self.parts.with_spec(pay_cycle_weight=same_weight(0))
+        if components == "trees":
+            return {}
+
+        design = designs.retry(earlier["first_attempt_score"], corrects_pay_cycle=True)
+        samples = training.correction_sample(earlier), held_out.correction_sample(later)
+        self._add("correction", fit_predictor(design, *samples, self._options))
+        without, with_it = (held_out.scores(self.parts, w).probabilities[:, 0] for w in (0, 1))
+        cohorts = {name: later[name] for name in designs.cohorts}
+        weights = pay_cycle_weights(held_out.succeeded, without, with_it, cohorts, designs.categorical)
+        self.parts = self.parts.with_spec(pay_cycle_weight=weights)
+        if np.any(weights.terms[0].values):
+            self._confirm_paydays(held_out)
+        else:
+            del self.predictors["correction"]
+            self.parts = self.parts.with_spec(correction=PredictorSpec())
+        return {
+            "log_loss_without_pay_cycles": losses_of(without, held_out.succeeded).mean(),
+            "log_loss_without_trees": log_losses(later["habit_margin"], held_out.succeeded).mean(),
+        }
+
+    def refit(self, retries: Array) -> None:
+        """The latest retries matter most, as they show what the last model's choices came to."""
+        if uses_pay_cycle := bool(np.any(self.parts.spec.pay_cycle_weight.terms[0].values)):
+            self.fit_pay_cycle(np.ones(len(self._observed.rows), bool))
+        attempts = self.attempts(retries)
+        columns = attempts.columns(self.parts, uses_pay_cycle)
+        for name, sample in (("retry", attempts.retry_sample), ("correction", attempts.correction_sample)):
+            if earlier := self.predictors.get(name):
+                design = self._designs.retry(columns["first_attempt_score"], name == "correction")
+                self._add(name, refit_predictor(design, sample(columns), earlier, self._options))
+
+    def _confirm_paydays(self, held_out: Attempts) -> None:
+        bare = Parts.empty().with_spec(population=self.parts.spec.population, encoded=self.parts.spec.encoded)
+
+        def losses_under(priors: Array) -> Array:
+            parts = bare._replace(pay_cycle=self.parts.pay_cycle._replace(type_priors=priors))
+            return log_losses(held_out.scores(parts).features[:, ROW.habit_margin], held_out.succeeded)
+
+        paydays = confirmed_paydays(self.parts.pay_cycle.type_priors, held_out.cohorts, losses_under)
+        self.parts = self.parts.with_spec(paydays=paydays)
+
+    def _add(self, name: str, predictor: FittedPredictor) -> None:
+        self.predictors[name] = predictor
+        self.parts = self.parts.with_spec(**{name: predictor.spec})
+        if name == "retry":
+            self.parts = self.parts.with_spec(recoverable=predictor.recoverable)

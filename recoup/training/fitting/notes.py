@@ -1,41 +1,55 @@
-"""Says in plain words what a log can and cannot teach."""
+"""Says in plain words what a log taught, and what it could not."""
 
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 
 import numpy as np
 
+from recoup.features.attributes import attribute_names
 from recoup.features.paydays import CALENDARS
-from recoup.features.retry import FEATURES
-from recoup.model.pay_cycle.filtering import ModelInputs
-from recoup.model.pay_cycle.parameters import FUNDINGS
+from recoup.model.feature_set import ATTRIBUTE_PREFIX
 from recoup.model.pay_cycle.population import Population
+from recoup.model.predictor import CONSTANT, PredictorSpec
+from recoup.model.reasons import TRIED_VARIANCE, group_name
+from recoup.model.storage import ModelSpec
 from recoup.numeric.arrays import Array
+from recoup.policy_gate.history import History
+from recoup.policy_gate.policy import Policy
 from recoup.policy_gate.segments import PaymentProfile
 from recoup.training.fitting.checks import Checked
+from recoup.training.fitting.designs import MIN_CUSTOMERS
 from recoup.training.fitting.pay_cycle.population import MIN_RETRIES, count_by
+from recoup.training.fitting.predictors import GAP, WAIT
 
-_WAIT, _HOUR, _DECLINES = map(FEATURES.index, ("hours_since_decline", "local_hour", "declines"))
-_PARTS_OF_DAY = ("00:00-06:00", "06:00-12:00", "12:00-18:00", "18:00-24:00")
+_NO_MODEL = "Every payment stays on the baseline schedule"
+NOTHING_HELD_OUT = f"{_NO_MODEL}: too few began at different times to check a model on."
 _OPTIONAL = {
     "issuer": "issuers' hours and cool-offs are learned for all together",
     "country": "paydays and holidays cannot be told apart by market",
     "funding": "credit and debit cards are taken to be alike",
 }
+_AXES = {
+    WAIT: "the days since the first failure",
+    GAP: "the gap since the last decline",
+    "local_hour": "the local hour",
+    "weekday": "the weekday",
+    "day_of_month": "the day of the month",
+    "day_off": "weekends and holidays",
+    "first_attempt_score": "how well similar first attempts do",
+}
 
 
-def cohort_notes(
+def cohorts(
     profiles: Sequence[PaymentProfile], attempts: Array, retries: Array, population: Population
 ) -> Iterator[str]:
     by_method = count_by(lambda profile: profile.method, profiles, retries)
     for method in sorted(count_by(lambda profile: profile.method, profiles, attempts)):
         if method not in population.methods:
             yield (
-                f"Payments by {method} stay on rules: the log has {by_method[method]:,} timed "
-                f"retries of them to learn from, and {MIN_RETRIES} are needed."
+                f"Payments by {method} stay on the baseline schedule: the log has "
+                f"{by_method[method]:,} timed retries of them, and {MIN_RETRIES} are needed."
             )
     if not population.methods:
-        yield "Every payment stays on rules."
+        yield f"{_NO_MODEL}."
         return
     countries = count_by(lambda profile: profile.country, profiles, attempts)
     if pooled := sorted(set(countries) - set(population.markets)):
@@ -46,57 +60,77 @@ def cohort_notes(
             yield f"Most attempts have no `{field}`, so {loss}."
 
 
-def follows_one_schedule(table: Array) -> bool:
-    """Whether most of these retries came after a wait that is usual for their number."""
-    declines = table[:, _DECLINES]
-    counts = np.unique(declines * 10_000 + np.round(table[:, _WAIT] / 3), return_counts=True)[1]
-    return bool(np.sort(counts)[-2 * int(declines.max()) :].sum() > 0.8 * len(table))
-
-
-def support_notes(table: Array) -> Iterator[str]:
-    """From the features of the retries that were learned from."""
-    waits = table[:, _WAIT]
-    if follows_one_schedule(table):
+def attributes(history: History, spec: ModelSpec, leaking: Collection[str]) -> Iterator[str]:
+    names = [name for name in attribute_names(history) if name not in leaking]
+    offered = [name for name in names if ATTRIBUTE_PREFIX + name in spec.features]
+    used = set().union(*map(_features_used, (spec.first_attempt, spec.retry, spec.correction)))
+    if unusable := [name for name in names if name not in offered]:
         yield (
-            "Most retries follow one fixed schedule. The log teaches paydays and customers' "
-            "rhythms, but little of other waits, so XGBoost is held to one tree. Keep exploration "
-            "on, and train again later."
+            f"These attributes are left out, because they do not vary or no value is shared by "
+            f"{MIN_CUSTOMERS} customers with a failed payment: {', '.join(unusable)}."
         )
-    if (shortest := np.quantile(waits, 0.01)) >= 20:
+    if useless := [name for name in offered if ATTRIBUTE_PREFIX + name not in used]:
+        yield f"These attributes showed no effect: {', '.join(useless)}."
+
+
+def _features_used(spec: PredictorSpec) -> set[str]:
+    splits = (zip(tree.split_indices, tree.left_children, strict=True) for tree in spec.trees)
+    in_trees = {spec.features[index] for tree in splits for index, left in tree if left >= 0}
+    return in_trees | {term.group for term in spec.terms}
+
+
+def support(spec: ModelSpec, policy: Policy) -> Iterator[str]:
+    """The times that the log has hardly tried."""
+    if not spec.retry.terms:
+        return
+    unknown = []
+    tried, days = _tried(spec.retry, WAIT), np.append(0, spec.retry.edges[WAIT])
+    if not tried.any():
+        unknown.append("how long to wait")
+    elif (longest := days[tried].max()) < policy.base.schedule.window_days - 1:
+        unknown.append(f"retries after day {longest:.0f}")
+    tried, hours = _tried(spec.retry, GAP), np.append(0, spec.retry.edges[GAP])
+    if tried.any() and (shortest := hours[tried].min()) >= 12:
+        unknown.append(f"retries within {shortest:.0f} hours of a decline")
+    if _tried(spec.retry, "local_hour").mean() < 0.75:
+        unknown.append("retries at other hours of the day")
+    if unknown:
         yield (
-            f"Hardly any retry came within {shortest:.0f} hours of a decline, so shorter waits "
-            "are assumed to be refused more often."
-        )
-    shares = np.bincount(table[:, _HOUR].astype(int) // 6, minlength=4) / len(table)
-    if unseen := [part for part, share in zip(_PARTS_OF_DAY, shares, strict=True) if share < 0.02]:
-        yield (
-            f"Hardly any retry was made at {', '.join(unseen)} local time, so those hours rest "
-            "on the assumption that daytime is better than night."
+            f"The log says little about {', or '.join(unknown)}. The model is cautious there, and "
+            "exploration will try them: keep it on, and train again later."
         )
 
 
-def payday_notes(known: ModelInputs, attempts: Array, population: Population) -> Iterator[str]:
-    """The paydays that stand out in the largest markets, among customers who run short."""
-    priors = known.params.type_priors.sum(axis=2)
-    sizes = np.bincount(known.profiles["cohort"][attempts["profile"]], minlength=len(priors))
-    by_market = (priors * sizes[:, None]).reshape(-1, len(FUNDINGS), len(CALENDARS)).sum(axis=1)
-    for country, market in list(population.markets.items())[:5]:
-        shares = by_market[market] / by_market[market, 1:].sum()
-        by_words: dict[str, float] = defaultdict(float)
-        for calendar, share in zip(CALENDARS, shares, strict=True):
-            by_words[calendar.description] += share * bool(calendar.period_days)
-        common = sorted((item for item in by_words.items() if item[1] >= 0.08), key=lambda i: -i[1])
-        if common:
-            paydays = "; ".join(f"{words} ({share:.0%})" for words, share in common[:4])
-            yield f"In {country}, customers who run short seem to be paid on: {paydays}."
+def _tried(spec: PredictorSpec, axis: str) -> Array:
+    return np.less(spec.variances[axis], TRIED_VARIANCE)
 
 
-def check_notes(checked: Checked) -> Iterator[str]:
+def effects(spec: ModelSpec) -> Iterator[str]:
+    """Only what held-out retries confirmed."""
+    found = [
+        _AXES[term.axis] + ("" if term.group == CONSTANT else f" (by {group_name(term.group)})")
+        for term in (spec.correction if spec.correction.terms else spec.retry).terms
+        if term.confirmed and term.axis in _AXES
+    ]
+    if found:
+        yield f"Held-out retries confirm that success depends on {'; '.join(dict.fromkeys(found))}."
+    if spec.correction.terms:
+        yield "The pay-cycle model is used, because it predicts held-out retries better."
+    elif not found:
+        yield "Held-out retries confirm no particular effect of timing."
+    for country, market in spec.population.markets.items():
+        # Of the calendars that share a payday, the likeliest comes first.
+        likeliest: dict[object, str] = {}
+        for index in spec.paydays.get(market, []):
+            calendar = CALENDARS[index]
+            likeliest.setdefault((calendar.family, calendar.days), calendar.description)
+        if likeliest:
+            yield f"In {country}, held-out retries confirm paydays on: {'; '.join(likeliest.values())}."
+
+
+def checks(checked: Checked) -> Iterator[str]:
     if checked.miscalibrated:
         points = 100 * checked.metrics["calibration_error"]
-        yield f"On the latest retries the model's chances were off by {points:.0f} points."
+        yield f"On held-out retries the model's probabilities were off by {points:.0f} points."
     if checked.misleads:
-        yield (
-            "Every payment stays on rules: the model predicts the latest retries no better than "
-            "one constant chance does, so timing seems to make no difference."
-        )
+        yield f"{_NO_MODEL}: the model predicts held-out retries worse than one constant does."

@@ -1,8 +1,8 @@
-"""What a fit is asked for, and what it gives."""
+"""The options of a fit, and its results."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 import xgboost as xgb
 
@@ -12,15 +12,20 @@ from recoup.training.calibration import CalibrationBin
 
 
 class TrainingSample(NamedTuple):
-    """Retries' MODEL_FEATURES, and whether each succeeded."""
+    """The arguments of an XGBoost `DMatrix`, under its own names."""
 
-    table: Array
-    succeeded: Array
+    data: Array
+    label: Array
+    base_margin: Array
+    weight: Array
+    feature_names: list[str]
+    feature_types: list[str]
 
 
-# Grows at most so many trees on the first sample, and stops after so many fail to help the second.
+# Takes XGBoost's parameters, a training sample, a validation sample if it is to stop early, the
+# most trees to grow, and how many may fail to improve on the validation sample.
 Trainer: TypeAlias = Callable[
-    [dict[str, Any], TrainingSample, TrainingSample, int, int], xgb.Booster
+    [dict[str, Any], TrainingSample, TrainingSample | None, int, int], xgb.Booster
 ]
 
 
@@ -28,8 +33,9 @@ Trainer: TypeAlias = Callable[
 class FitOptions:
     """Only outcomes known before `until` are used.
 
-    `customers` marks, by their numbers in the history, the only customers to learn from.
-    `trainer` stands in for XGBoost in this process.
+    `customers` marks, by their numbers in the history, the only customers to learn from. `trainer`
+    replaces XGBoost in this process. Without `refit`, the held-out retries are never trained on.
+    `components` leaves a part of the model out, to measure what it adds.
     """
 
     until: int | None = None
@@ -37,6 +43,8 @@ class FitOptions:
     tune_seconds: float | None = None
     customers: Array | None = None
     trainer: Trainer | None = None
+    refit: bool = True
+    components: Literal["both", "trees", "pay_cycles"] = "both"
 
 
 class TuningTrial(NamedTuple):
@@ -48,7 +56,7 @@ class TuningTrial(NamedTuple):
 class Fitted:
     """`trained_until` is when the last outcome that was used became known.
 
-    `importance` is each feature's share of the trees' gain. `notes` are for the user.
+    `importance` is each feature's share of the gain in likelihood. `notes` are for the user.
     """
 
     model: Model

@@ -30,7 +30,7 @@ from recoup.training.fitting.pay_cycle.priors import (
 from recoup.training.fitting.pay_cycle.tables import HierarchicalTable
 
 # A higher learning rate jumps to poor local optima.
-_STEPS, _BATCH_SIZE, _LEARNING_RATE = 160, 3000, 0.1
+STEPS, _BATCH_SIZE, _LEARNING_RATE = 160, 3000, 0.1
 # Keeps an effect with little data from wandering with the noise of the batches.
 _DAMPING = 0.05
 # Calendars reach this many years before and after the log's end.
@@ -89,7 +89,7 @@ class Likelihood:
 
 
 def fit_pay_cycle(
-    inputs: ModelInputs, usable: Array, population: Population, seed: int
+    inputs: ModelInputs, usable: Array, population: Population, seed: int, steps: int = STEPS
 ) -> PayCycleParams:
     """Fit to the observations that `usable` marks. The parameters in `inputs` are ignored."""
     rng, likelihood = np.random.default_rng(seed), Likelihood(inputs)
@@ -103,16 +103,16 @@ def fit_pay_cycle(
         first_day=first_day, paydays=moved, calendar_layout=calendar_layout()
     )
     for step, (batch, scale) in zip(
-        range(_STEPS), _batches(sequences, has_decline, rng), strict=False
+        range(steps), _batches(sequences, has_decline, rng), strict=False
     ):
         params = _with_tables(params, tables)
-        if step == _STEPS // 2:
+        if step == steps // 2:
             likelihood.select_paydays(
                 params, unmoved, rng.permutation(sequences[has_decline])[:4000]
             )
-        if step in [int(share * _STEPS) for share in _PRUNE_AT]:
+        if step in [int(share * steps) for share in _PRUNE_AT]:
             _prune(tables.type_priors)
-        rate = _LEARNING_RATE * min(1, 1.5 * (1 - step / _STEPS))
+        rate = _LEARNING_RATE * min(1, 1.5 * (1 - step / steps))
         for table, gradients in zip(tables, likelihood.evaluate(params, batch)[0], strict=True):
             table.adam_step(gradients * scale, rate, 1 + _DAMPING * scale)
     return _with_tables(params, tables)

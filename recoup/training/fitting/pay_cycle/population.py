@@ -10,7 +10,7 @@ from recoup.numeric.arrays import Array
 from recoup.policy_gate.policy import Policy
 from recoup.policy_gate.segments import PaymentProfile
 
-# A payment method with fewer timed retries than this stays on rules.
+# A payment method with fewer timed retries than this stays on the baseline schedule.
 MIN_RETRIES = 200
 # The minimum attempts for a market or an issuer to get its own row, and the maximum rows.
 _MARKETS, _ISSUERS = (200, 16), (30, 400)

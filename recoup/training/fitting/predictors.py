@@ -1,0 +1,180 @@
+"""Fits one predictor: its additive terms, and then XGBoost's trees on what they leave."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import expit
+
+from recoup.model.feature_set import MISSING_NUMBER
+from recoup.model.predictor import CONSTANT, PredictorSpec, Term
+from recoup.numeric.arrays import Array
+from recoup.training.fitting.additive import AdditiveFit, Outcomes, TermKey, fit_additive
+from recoup.training.fitting.boosting import Boosted, boost, regrow, standard_errors
+from recoup.training.fitting.curves import Axis
+from recoup.training.fitting.results import FitOptions, TrainingSample, TuningTrial
+
+WAIT, GAP = "days_past_due", "hours_since_decline"
+# An effect is confirmed if it improves held-out likelihood by this many standard errors.
+CONFIRMED_AT = 3.0
+# A numeric feature divides payments into this many groups, unless it has few values anyway.
+_BANDS, _FEW_VALUES = 6, 12
+# The longest wait that the log tried is the one that this many retries reached.
+_TRIED = 30
+
+
+class Sample(NamedTuple):
+    """Attempts, with a column of values for each feature."""
+
+    columns: Mapping[str, Array]
+    outcomes: Outcomes
+
+
+class Design(NamedTuple):
+    """What a predictor may use. Any axis that the planner chooses may vary by any of `groups`."""
+
+    tree_features: Sequence[str]
+    axes: Mapping[str, Axis]
+    groups: Sequence[str]
+    categorical: frozenset[str]
+
+
+class FittedPredictor(NamedTuple):
+    """`recoverable` is the share of failed payments that can be. `gains` are by feature."""
+
+    spec: PredictorSpec
+    recoverable: float
+    boosted: Boosted
+    gains: Mapping[str, float]
+    trials: list[TuningTrial]
+
+
+def group_edges(values: Array, categorical: bool) -> Array:
+    """The edges that divide a feature of payments into groups."""
+    if categorical:
+        # The last bin is left empty, for a category that these payments do not have.
+        return np.arange(1, values.max() + 2)
+    present = values[values != np.float32(MISSING_NUMBER)]
+    edges = np.unique(present)
+    if len(edges) > _FEW_VALUES:
+        edges = np.unique(np.quantile(present, np.arange(_BANDS) / _BANDS, method="higher"))
+    return edges[1:] if len(present) == len(values) else edges
+
+
+def bins_of(values: Array, edges: Array) -> Array:
+    return np.searchsorted(edges.astype(np.float32), values, "right")
+
+
+def fit_predictor(
+    design: Design, training: Sample, validation: Sample, options: FitOptions
+) -> FittedPredictor:
+    """`validation` stops the trees, and confirms the terms."""
+    terms = _Terms(design, training)
+    samples = (terms.tree_sample(sample) for sample in (training, validation))
+    boosted, trials = boost(next(samples), next(samples), options)
+    return terms.predictor(boosted, terms.confirmed(validation), trials)
+
+
+def refit_predictor(
+    design: Design, training: Sample, earlier: FittedPredictor, options: FitOptions
+) -> FittedPredictor:
+    """Fit to more data, keeping what validation decided for the `earlier` fit."""
+    terms = _Terms(design, training)
+    confirmed = {(term.group, term.axis) for term in earlier.spec.terms if term.confirmed}
+    boosted = regrow(earlier.boosted, terms.tree_sample(training), options)
+    return terms.predictor(boosted, confirmed, earlier.trials)
+
+
+class _Terms:
+    """The additive terms, fitted to a training sample."""
+
+    def __init__(self, design: Design, training: Sample) -> None:
+        self._design, self._training = design, training
+        groups = [name for name in design.groups if np.ptp(training.columns[name]) > 0]
+        self._edges = {name: axis.edges for name, axis in design.axes.items()} | {
+            name: group_edges(training.columns[name], name in design.categorical) for name in groups
+        }
+        timing = [name for name, axis in design.axes.items() if axis.chosen_by_planner]
+        candidates = [(CONSTANT, axis) for axis in design.axes]
+        candidates += [(group, axis) for group in groups for axis in (CONSTANT, *timing)]
+        self._bins = self._bins_of(training)
+        self._fit = self._fit_with(design.axes, candidates)
+
+    def tree_sample(self, sample: Sample) -> TrainingSample:
+        """A retry counts for the trees as far as its payment was probably recoverable."""
+        margins = _margins(self._fit, self._bins_of(sample), sample.outcomes)
+        weights = sample.outcomes.recoverable(margins, self._fit.recoverable_log_odds)[0]
+        names = list(self._design.tree_features)
+        types = ["c" if name in self._design.categorical else "q" for name in names]
+        data = np.column_stack([sample.columns[name] for name in names])
+        return TrainingSample(data, sample.outcomes.succeeded, margins, weights, names, types)
+
+    def confirmed(self, validation: Sample) -> set[TermKey]:
+        """The terms without which the validation sample is clearly less likely."""
+        bins, outcomes = self._bins_of(validation), validation.outcomes
+
+        def likelihoods(fit: AdditiveFit) -> Array:
+            return outcomes.recoverable(_margins(fit, bins, outcomes), fit.recoverable_log_odds)[1]
+
+        def beats(other: AdditiveFit) -> bool:
+            return standard_errors(whole - likelihoods(other)) >= CONFIRMED_AT
+
+        tables, whole = self._fit.tables, likelihoods(self._fit)
+        confirmed = {
+            key
+            for key in tables
+            if key[1] != CONSTANT
+            and beats(self._fit._replace(tables={k: v for k, v in tables.items() if k != key}))
+        }
+        # Fewer recoverable payments look much like fading, so that rival gets a fit of its own.
+        if (CONSTANT, WAIT) in confirmed:
+            axes = {name: axis for name, axis in self._design.axes.items() if name != WAIT}
+            if not beats(self._fit_with(axes, [key for key in tables if key[1] != WAIT])):
+                confirmed.remove((CONSTANT, WAIT))
+        return confirmed
+
+    def predictor(
+        self, boosted: Boosted, confirmed: set[TermKey], trials: list[TuningTrial]
+    ) -> FittedPredictor:
+        fit, outcomes = self._fit, self._training.outcomes
+        tables = {key: self._extrapolated(key[1], table) for key, table in fit.tables.items()}
+        variances = dict(fit.variances)
+        if GAP in variances:
+            # Waiting longer after a decline than the log did is not thought to annoy an issuer.
+            variances[GAP] = np.minimum.accumulate(variances[GAP])
+        used = sorted({name for key in tables for name in key} | variances.keys())
+        spec = PredictorSpec(
+            tuple(self._design.tree_features),
+            boosted.trees,
+            [Term(*key, table.round(4).tolist(), key in confirmed) for key, table in tables.items()],
+            {name: self._edges[name].tolist() for name in used},
+            {name: own.round(6).tolist() for name, own in variances.items()},
+        )
+        # In XGBoost's units of gain, a term is worth its squared effect times the curvature.
+        p, gains = expit(_margins(fit, self._bins, outcomes)), Counter(boosted.gains)
+        for (group, axis), table in fit.tables.items():
+            names = {group, axis} - {CONSTANT}
+            effect = table[self._bins[group], self._bins[axis]]
+            for name in names:
+                gains[name] += (p * (1 - p)) @ (effect - effect.mean()) ** 2 / len(names)
+        return FittedPredictor(spec, float(expit(fit.recoverable_log_odds)), boosted, gains, trials)
+
+    def _extrapolated(self, axis: str, table: Array) -> Array:
+        """Past the longest wait that was tried, a curve may go on falling but may not rise."""
+        if axis != WAIT:
+            return table
+        last = np.sort(self._bins[WAIT])[-_TRIED:][0]
+        return np.hstack([table[:, :last], np.minimum.accumulate(table[:, last:], axis=1)])
+
+    def _fit_with(self, axes: Mapping[str, Axis], candidates: Sequence[TermKey]) -> AdditiveFit:
+        sizes = {name: len(edges) + 1 for name, edges in self._edges.items()}
+        return fit_additive(self._training.outcomes, self._bins, sizes, axes, candidates)
+
+    def _bins_of(self, sample: Sample) -> dict[str, Array]:
+        return {name: bins_of(sample.columns[name], edges) for name, edges in self._edges.items()}
+
+
+def _margins(fit: AdditiveFit, bins: Mapping[str, Array], outcomes: Outcomes) -> Array:
+    effects = (table[bins[group], bins[axis]] for (group, axis), table in fit.tables.items())
+    return sum(effects, outcomes.offset)

@@ -1,0 +1,92 @@
+"""Turns a history's attempts into the samples that the predictors are fitted to."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from recoup.domain.times import FOREVER
+from recoup.features.observations import APPROVED, FINAL, Observations
+from recoup.model import Model
+from recoup.model.feature_set import encode
+from recoup.model.planner import Scores
+from recoup.model.storage import Parts, same_weight
+from recoup.numeric.arrays import Array
+from recoup.policy_gate.history import NONE, History
+from recoup.training.fitting.additive import Outcomes
+from recoup.training.fitting.predictors import Sample
+
+_TRAINING_SHARE = 0.8
+# Larger samples than these change the fit little, and cost time.
+_MAX_DECLINED, _MAX_APPROVED = 30_000, 60_000
+
+
+class Split(NamedTuple):
+    """Rows of timed retries. `before` marks every observation of a payment that is not held out."""
+
+    training: Array
+    held_out: Array
+    before: Array
+
+
+def split_by_time(observed: Observations) -> Split:
+    """Hold out the latest payments. A payment's attempts all fall on one side."""
+    retries, opened_at = observed.retries(), observed.rows["opened_at"]
+    opened = opened_at[retries]
+    cut = np.quantile(opened, _TRAINING_SHARE, method="lower") if len(opened) else FOREVER
+    return Split(retries[opened <= cut], retries[opened > cut], opened_at <= cut)
+
+
+def thinned(rows: Array, indices: Array, most: int) -> Array:
+    """About `most` of the rows `indices`. Whole customers are dropped, to keep payments whole."""
+    if len(indices) <= most:
+        return indices
+    customer = np.unique(rows["first"][indices], return_inverse=True)[1]
+    return indices[customer * most % len(indices) < most]
+
+
+def first_attempts(rows: Array) -> Array:
+    """The rows of first attempts that were approved or softly declined.
+
+    Approvals are thinned most, which moves the intercept and nothing else.
+    """
+    first = (rows["at"] == rows["opened_at"]) & (rows["answer"] < FINAL)
+    approved = rows["answer"] == APPROVED
+    kept = []
+    for wanted, most in ((approved, _MAX_APPROVED), (~approved, _MAX_DECLINED)):
+        own = np.flatnonzero(first & wanted)
+        kept.append(np.random.default_rng(0).permutation(own)[:most])
+    return np.sort(np.concatenate(kept))
+
+
+class Attempts:
+    """Some of a history's observations, ready to be scored by any model of the same features."""
+
+    def __init__(self, history: History, observed: Observations, indices: Array, parts: Parts) -> None:
+        self.rows = rows = observed.rows[indices]
+        self.succeeded = rows["answer"] == APPROVED
+        # A first attempt follows nothing, and is described by its own row.
+        known = np.where(rows["follows"] == NONE, indices, rows["follows"])
+        self._inputs, self._queries = Model(parts).inputs(history, observed), observed.queries(known)
+        self._encoded = encode(parts.spec.encoded, history, observed.rows[known])
+        self.cohorts = self._inputs.profiles["cohort"][rows["profile"]]
+        # Retries belong together as far back as the same payment method was being retried.
+        follows = observed.rows["follows"]
+        while (follows[known] != NONE).any():
+            known = np.where(follows[known] == NONE, known, follows[known])
+        self._payments = np.unique(known, return_inverse=True)[1]
+
+    def scores(self, parts: Parts, pay_cycle_weight: float | None = None) -> Scores:
+        if pay_cycle_weight is not None:
+            parts = parts.with_spec(pay_cycle_weight=same_weight(pay_cycle_weight))
+        inputs = self._inputs._replace(params=parts.pay_cycle)
+        return Model(parts).score(inputs, self._queries, self._encoded, self.rows["at"][:, None])
+
+    def columns(self, parts: Parts, with_pay_cycle: bool) -> dict[str, Array]:
+        table = self.scores(parts, float(with_pay_cycle)).features
+        return dict(zip(parts.spec.features, table.T.copy(), strict=True))
+
+    def retry_sample(self, columns: dict[str, Array]) -> Sample:
+        return Sample(columns, Outcomes(self.succeeded, np.zeros(len(self.rows)), self._payments))
+
+    def correction_sample(self, columns: dict[str, Array]) -> Sample:
+        return Sample(columns, Outcomes(self.succeeded, columns["habit_margin"].astype(float)))
