@@ -28,15 +28,17 @@ class GatedModel(PythonModel):
         from recoup.model import Model
         from recoup.scheduling.deployment import Deployment
         from recoup.serving.decision_service import DecisionService
+        from recoup.training.registry.baselines import read_baseline
 
         text = Path(context.artifacts["policy"]).read_text("utf-8")
         policy = parse_policy(text) if text else load_policy()
-        model = Model.load(Path(context.artifacts["timing"]), "mlflow")
+        files = Path(context.artifacts["timing"])
+        deployment = Deployment(Model.load(files, "mlflow"), baseline=read_baseline(files))
         # A private, empty ledger lets requests take the same path as in the service.
         folder = tempfile.TemporaryDirectory()
         weakref.finalize(self, folder.cleanup)
         self._service = DecisionService(
-            Ledger(f"sqlite:///{folder.name}/ledger.db"), policy, Deployment(model)
+            Ledger(f"sqlite:///{folder.name}/ledger.db"), policy, deployment
         )
 
     def predict(

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from datetime import datetime
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 
 from recoup.domain.errors import InvalidInputError
 from recoup.domain.log import Log
@@ -20,16 +20,21 @@ from recoup.pipelines.cluster import connected
 from recoup.pipelines.ingest import ReadOptions, Source, read_log
 from recoup.policy_gate.policy import Policy
 from recoup.policy_gate.policy_file import load_policy
+from recoup.scheduling.baseline import Baseline
+from recoup.serving.deployment_source import DeploymentSource
 from recoup.settings import Settings
 from recoup.simulation import simulate as simulator
 from recoup.simulation.merchant import Merchant
 from recoup.training import registry as versions
 from recoup.training.registry import Change, Registry, Version
+from recoup.training.registry.baselines import baselines
 
 # Training and comparing import XGBoost, which promoting and listing should not wait for.
 if TYPE_CHECKING:
     from recoup.pipelines.compare import ComparisonContext
     from recoup.pipelines.train import Trained
+
+Outcome = TypeVar("Outcome")
 
 
 def simulate(
@@ -90,7 +95,9 @@ class Models:
         options = TrainOptions(reserve, until, tune_seconds, seed)
         if dask is None:
             given = self._read(log, read_options) or self._ledger()
-            return train(given, self._policy, self._registry, options, self._progress)
+            return self._remembered(
+                train(given, self._policy, self._registry, options, self._progress)
+            )
         files = [log] if isinstance(log, str | Path) else log
         if not (isinstance(files, Sequence) and files):
             raise InvalidInputError("training on Dask needs a log's files, which its workers read")
@@ -100,7 +107,9 @@ class Models:
                 paths, read_options or ReadOptions(), self._policy, self._progress
             )
             options = replace(options, trainer=cluster.train_booster)
-            return train(given, self._policy, self._registry, options, self._progress)
+            return self._remembered(
+                train(given, self._policy, self._registry, options, self._progress)
+            )
 
     def compare(self, a: str | int, b: str | int, log: Log | Source | None = None) -> Comparison:
         """Compare strategy `b` with `a`. Each is a version, an alias, `rules` or `fixed`.
@@ -117,35 +126,54 @@ class Models:
         log: Log | Source | None = None,
         *,
         force: bool = False,
+        share: float | None = None,
         actor: str | None = None,
         reason: str | None = None,
     ) -> Promotion:
         """Compare a version with the strategy now serving, and give it traffic accordingly.
 
-        A better version gets all traffic, an inconclusive one gets a share in an experiment, and a
-        worse one raises WorseVersionError. `force` skips the comparison and gives it all traffic.
+        A better version gets all traffic, and a worse one raises WorseVersionError. An inconclusive
+        one gets a canary with `share` of the customers, a tenth by default. `force` skips the
+        comparison and gives it all traffic.
         """
         stamp = lifecycle.audit_stamp(actor, reason)
+        if force and share is not None:
+            raise InvalidInputError("--force gives a version all traffic, so it takes no --share")
         if force:
-            return promotion.force(self._registry, version, stamp)
+            return self._remembered(promotion.force(self._registry, version, stamp))
         from recoup.pipelines.compare import compare
 
         context, given = self._comparison_context(), self._read(log)
-        return promotion.promote(
-            self._registry, self._policy, version, stamp, lambda a, b: compare(context, a, b, given)
+        outcome = promotion.promote(
+            self._registry,
+            self._policy,
+            version,
+            stamp,
+            lambda a, b: compare(context, a, b, given),
+            share,
         )
+        return self._remembered(outcome)
 
     def rollback(self, *, actor: str | None = None, reason: str | None = None) -> Rollback:
-        """End a running trial, or else return to the previous champion or to rules."""
-        return promotion.roll_back(self._registry, lifecycle.audit_stamp(actor, reason))
+        """End a running trial, or else return to the previous champion or to the baseline."""
+        stamp = lifecycle.audit_stamp(actor, reason)
+        return self._remembered(promotion.roll_back(self._registry, stamp))
 
     def versions(self) -> list[Version]:
         """List the registered versions, oldest first."""
         return self._registry.versions()
 
+    def baselines(self) -> dict[str, Baseline]:
+        """The merchant's own schedule as stored with each version that has one."""
+        return baselines(self._registry.state())
+
     def changes(self) -> list[Change]:
         """List every promotion and rollback, oldest first."""
         return versions.changes(self._registry.state())
+
+    def _remembered(self, outcome: Outcome) -> Outcome:
+        DeploymentSource(self._settings.tracking_uri, self._settings.home).remember()
+        return outcome
 
     def _read(self, log: Log | Source | None, options: ReadOptions | None = None) -> Log | None:
         if log is None or isinstance(log, Log):

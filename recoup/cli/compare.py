@@ -7,7 +7,7 @@ import click
 
 from recoup.cli.common import json_option, policy_option, print_json, progress
 from recoup.cli.log_options import LOG_PATH, log_options, open_log
-from recoup.cli.models import actor_option, reason_option
+from recoup.cli.models import NO_CHAMPION, actor_option, reason_option
 
 if TYPE_CHECKING:
     from recoup.api.models import Models
@@ -41,7 +41,7 @@ def compare(
 ) -> None:
     """Say whether retry strategy B is better than A.
 
-    Each is a model version, an alias, `rules` or `fixed`.
+    Each is a model version, an alias, `rules`, or `fixed` for your own schedule.
     """
     from recoup.reporting.comparison_text import comparison_lines
 
@@ -56,6 +56,11 @@ def compare(
 @click.command()
 @click.argument("version")
 @click.option("--force", is_flag=True, help="Give the version all traffic without comparing it.")
+@click.option(
+    "--share",
+    type=float,
+    help="Share of customers for the canary, if the comparison is inconclusive.  [default: 0.1]",
+)
 @actor_option
 @reason_option
 @log_option
@@ -65,6 +70,7 @@ def compare(
 def promote(
     version: str,
     force: bool,
+    share: float | None,
     actor: str | None,
     reason: str | None,
     logs: tuple[Path, ...],
@@ -74,26 +80,14 @@ def promote(
 ) -> None:
     """Give a model version traffic, if a comparison supports it.
 
-    VERSION is compared with the strategy now serving. If better, it gets all traffic. If the result
-    is inconclusive, it gets a share in an experiment. If worse, it is refused.
+    VERSION is compared with the champion, or else with your own schedule. If better, it gets all
+    traffic. If the result is inconclusive, it gets a canary. If worse, it is refused.
     """
+    from recoup.reporting.comparison_text import promotion_lines
+
     models, log = _open(logs, read_options, policy_file)
-    promotion = models.promote(version, log, force=force, actor=actor, reason=reason)
-    if as_json:
-        return print_json(promotion)
-    if comparison := promotion.comparison:
-        click.echo(
-            f"{comparison.b.name} against {comparison.a.name}: {comparison.verdict}."
-            f" {comparison.reason}"
-        )
-        click.echo(f"Report: {comparison.report}")
-    if promotion.outcome == "champion":
-        return click.echo(f"Version {promotion.version} is the champion.")
-    return click.echo(
-        f"Version {promotion.version} is on trial with {promotion.share:.0%} of customers, in the"
-        f" experiment {promotion.experiment}. Promote it again once that shows it to be better."
-        " `recoup rollback` ends the trial, and --force gives it all traffic now."
-    )
+    promotion = models.promote(version, log, force=force, share=share, actor=actor, reason=reason)
+    print_json(promotion) if as_json else click.echo("\n".join(promotion_lines(promotion)))
 
 
 @click.command()
@@ -110,7 +104,7 @@ def rollback(actor: str | None, reason: str | None, as_json: bool) -> None:
     for name in outcome.stopped:
         click.echo(f"Stopped the experiment {name}.")
     if outcome.champion is None:
-        return click.echo("There is no champion: retries are timed by rules.")
+        return click.echo(NO_CHAMPION[outcome.fallback])
     return click.echo(f"Version {outcome.champion} is the champion.")
 
 

@@ -18,6 +18,10 @@ actor_option = click.option(
     "--actor", help="Name to record as making this change. Defaults to the login name."
 )
 reason_option = click.option("--reason", help="Reason to record with this change.")
+NO_CHAMPION = {
+    "fixed": "There is no champion: retries follow your own schedule, `fixed`.",
+    "rules": "There is no champion: retries are timed by rules.",
+}
 
 
 @click.command(context_settings={"show_default": True})
@@ -76,6 +80,7 @@ def train(
         f"Of {trained.failed_payments:,} failed payments, the latest "
         f"{trained.reserved_payments:,} are held out for comparisons."
     )
+    click.echo("\n".join(trained.fixed_schedule))
     for note in trained.notes:
         click.echo(f"- {note}")
     return click.echo(
@@ -86,15 +91,18 @@ def train(
 @click.command()
 @json_option
 def models(as_json: bool) -> None:
-    """List the model versions, and who promoted which."""
+    """List the model versions, their baselines, and who promoted which."""
     from recoup.evaluation.experiments.store import active
+    from recoup.reporting.baseline_text import baseline_lines
     from recoup.training.registry import changes
+    from recoup.training.registry.baselines import baselines
 
     registry = _registry()
     state, versions = registry.state(), registry.versions()
+    stored = baselines(state)
     if as_json:
         listed = {"champion": state.champion, "versions": versions, "changes": changes(state)}
-        return print_json(listed)
+        return print_json(listed | {"baselines": stored})
     if not versions:
         return click.echo("No model is registered yet; run `recoup train`.")
     click.echo(f"{'version':8} {'registered (UTC)':17} {'trained until':14} {'data':17} policy")
@@ -105,7 +113,10 @@ def models(as_json: bool) -> None:
             f"{entry.version:8} {entry.created_at:%Y-%m-%d %H:%M}  {until:14} "
             f"{entry.data_digest or '?':17} {entry.policy_version}{aliases}"
         )
-    click.echo("" if state.champion else "\nThere is no champion: retries are timed by rules.")
+        if baseline := stored.get(entry.version):
+            click.echo(f"{'':9}baseline: " + f"\n{'':9}".join(baseline_lines(baseline)))
+    fallback = "fixed" if stored else "rules"
+    click.echo("" if state.champion else f"\n{NO_CHAMPION[fallback]}")
     for trial in active(state):
         arms = ", ".join(f"{arm.timing} has {arm.share:.0%}" for arm in trial.arms)
         click.echo(f"In {trial.name}, {arms}; see `recoup experiment list`.")
@@ -113,7 +124,7 @@ def models(as_json: bool) -> None:
         verdict = f" ({change.verdict or 'forced'})" if change.action == "promote" else ""
         click.echo(
             f"{change.at:%Y-%m-%d %H:%M}  {change.actor}: {change.action} from "
-            f"{change.previous or 'rules'} to {change.champion or 'rules'}{verdict}"
+            f"{change.previous or 'no model'} to {change.champion or 'no model'}{verdict}"
             + (f": {change.reason}" if change.reason else "")
         )
     return None

@@ -1,17 +1,22 @@
 """Promotion and rollback: how much traffic a model version gets, given the evidence."""
 
 from collections.abc import Callable
+from datetime import datetime
 from typing import Literal
 
 from msgspec import Struct
 
-from recoup.domain.errors import RecoupError
+from recoup.domain.errors import InvalidInputError, RecoupError
 from recoup.evaluation.comparison.results import Comparison
 from recoup.evaluation.experiments import lifecycle, store
 from recoup.policy_gate.policy import Policy
 from recoup.scheduling.arms import BUILT_IN_STRATEGIES, AuditStamp, Experiment
 from recoup.training import registry as champions
-from recoup.training.registry import Registry
+from recoup.training.registry import Registry, RegistryState
+from recoup.training.registry.baselines import current_baseline
+
+# A version that is not shown to be better may be worse, so few customers get it, and not for long.
+CANARY_SHARE, MAX_CANARY_WEEKS = 0.1, 8
 
 
 class WorseVersionError(RecoupError):
@@ -25,7 +30,9 @@ class WorseVersionError(RecoupError):
 class Promotion(Struct, kw_only=True):
     """The outcome of promoting a version.
 
-    `share` is the version's share of traffic. If it is on trial, `experiment` names the trial.
+    `share` is the version's share of traffic. If it is on trial, `experiment` names the canary,
+    which runs against `control` until `closes_at`. It has about 80% power for a lift of
+    `detects_points`.
     """
 
     outcome: Literal["champion", "on_trial"]
@@ -33,17 +40,22 @@ class Promotion(Struct, kw_only=True):
     share: float
     experiment: str | None = None
     comparison: Comparison | None = None
+    control: str | None = None
+    closes_at: datetime | None = None
+    detects_points: float | None = None
 
 
 class Rollback(Struct, kw_only=True):
     """The outcome of a rollback.
 
-    `champion` is None if retries are now timed by rules. `stopped` names the experiments ended.
+    If `champion` is None, retries are timed by the `fallback` strategy: `fixed`, which is the
+    baseline, or `rules`. `stopped` names the experiments ended.
     """
 
     champion: str | None
     previous: str | None
     stopped: list[str]
+    fallback: Literal["fixed", "rules"] = "rules"
 
 
 def force(registry: Registry, name: str | int, stamp: AuditStamp) -> Promotion:
@@ -57,27 +69,63 @@ def promote(
     name: str | int,
     stamp: AuditStamp,
     compare: Callable[[str, str], Comparison],
+    share: float | None = None,
 ) -> Promotion:
     """Compare a version with the strategy now serving, and act on the verdict.
 
-    A better version becomes the champion, an inconclusive one goes on trial in an experiment, and a
-    worse one raises WorseVersionError.
+    A better version becomes the champion, an inconclusive one gets a canary with `share` of the
+    customers, and a worse one raises WorseVersionError.
     """
+    if share is not None and not 0.001 <= share <= 0.999:
+        raise InvalidInputError("--share is a fraction such as 0.25, from 0.001 to 0.999")
     version, state = registry.resolve(name).version, registry.state()
-    pins = [entry for entry in store.active(state) if entry.is_pin]
-    serving = pins[0].arms[0].timing if pins else lifecycle.default_strategy(state, policy)
+    serving = _incumbent(state, policy, version)
     if serving == version == state.champion:
         return Promotion(outcome="champion", version=version, share=1.0)
     comparison = compare(serving, version)
+    unknown_schedule = not (comparison.baseline or policy.base.schedule.fixed_days)
+    if serving == "fixed" and unknown_schedule and _serves_rules(state, policy):
+        serving, comparison = "rules", compare("rules", version)
     _refuse_if_worse(comparison)
     if comparison.verdict == "better":
         return _make_champion(registry, version, stamp, comparison)
-    trial, share = _trial_of(version, registry, stamp) or _start_trial(
-        version, serving, registry, policy, stamp, comparison
+    trial = _trial_of(version, registry, stamp) or lifecycle.start(
+        registry, policy, _canary(version, serving, share, comparison), stamp
     )
+    given = next(arm.share for arm in trial.served if arm.timing == version)
+    if share not in (None, given):
+        raise InvalidInputError(
+            f"version {version} already has {given:.0%} of customers in {trial.name}; to change"
+            f" that, end it with `recoup experiment stop {trial.name}` and promote again"
+        )
+    plan, weeks = comparison.experiment, trial.weeks
     return Promotion(
-        outcome="on_trial", version=version, share=share, experiment=trial, comparison=comparison
+        outcome="on_trial",
+        version=version,
+        share=given,
+        experiment=trial.name,
+        comparison=comparison,
+        control=trial.arms[0].description,
+        closes_at=trial.closes_at,
+        detects_points=plan.detects_with(given, weeks) if plan and weeks else None,
     )
+
+
+def _incumbent(state: RegistryState, policy: Policy, version: str) -> str:
+    """What the merchant runs now: a traffic pin, the champion, or else its own schedule."""
+    live = [experiment for experiment in store.active(state) if experiment.served]
+    if live and live[0].is_pin:
+        return live[0].arms[0].timing
+    if state.champion or policy.base.schedule.timing != "model":
+        return lifecycle.default_strategy(state, policy)
+    # A trial that release 0.1.0 started ran against `rules`, and is judged against them.
+    controls = [trial.arms[0].timing for trial in live if version in _challengers(trial, None)]
+    return "rules" if "rules" in controls else "fixed"
+
+
+def _serves_rules(state: RegistryState, policy: Policy) -> bool:
+    no_experiment = not any(experiment.served for experiment in store.active(state))
+    return no_experiment and lifecycle.default_strategy(state, policy) == "rules"
 
 
 def roll_back(registry: Registry, stamp: AuditStamp) -> Rollback:
@@ -98,7 +146,12 @@ def roll_back(registry: Registry, stamp: AuditStamp) -> Rollback:
     champion = state.champion
     if not trials and (champion or not stopped):
         champion = champions.roll_back(registry, stamp.actor, stamp.reason).champion
-    return Rollback(champion=champion, previous=state.champion, stopped=stopped)
+    return Rollback(
+        champion=champion,
+        previous=state.champion,
+        stopped=stopped,
+        fallback="fixed" if current_baseline(state) else "rules",
+    )
 
 
 def _challengers(experiment: Experiment, champion: str | None) -> list[str]:
@@ -137,30 +190,27 @@ def _make_champion(
     return Promotion(outcome="champion", version=version, share=1.0, comparison=comparison)
 
 
-def _trial_of(version: str, registry: Registry, stamp: AuditStamp) -> tuple[str, float] | None:
-    """Find an open experiment that serves this version. Return its name and the share."""
-    running = [
-        experiment for experiment in store.active(registry.state()) if _is_open(experiment, stamp)
-    ]
-    arms = ((experiment.name, arm) for experiment in running for arm in experiment.arms)
-    return next(
-        ((name, arm.share) for name, arm in arms if arm.timing == version and arm.share), None
-    )
+def _trial_of(version: str, registry: Registry, stamp: AuditStamp) -> Experiment | None:
+    """Find an open experiment that serves this version."""
+    for experiment in store.active(registry.state()):
+        serves = any(arm.timing == version for arm in experiment.served)
+        if serves and not experiment.is_pin and _is_open(experiment, stamp):
+            return experiment
+    return None
 
 
-def _start_trial(
-    version: str,
-    serving: str,
-    registry: Registry,
-    policy: Policy,
-    stamp: AuditStamp,
-    comparison: Comparison,
-) -> tuple[str, float]:
-    if comparison.experiment is None:
+def _canary(
+    version: str, control: str, share: float | None, comparison: Comparison
+) -> lifecycle.ExperimentDesign:
+    plan = comparison.experiment
+    if plan is None and share is None:
         raise RecoupError(
             f"the experiment with {comparison.b.name} is inconclusive. {comparison.reason} Wait"
-            " for its last payments, start another with `recoup experiment start`, or pass --force"
+            " for its last payments, pass --share to start another, or pass --force"
         )
-    share, weeks = comparison.experiment.share, comparison.experiment.weeks
-    design = lifecycle.ExperimentDesign({version: share}, control=serving, weeks=weeks)
-    return lifecycle.start(registry, policy, design, stamp).name, share
+    return lifecycle.ExperimentDesign(
+        {version: share or CANARY_SHARE},
+        control=control,
+        weeks=min(plan.weeks, MAX_CANARY_WEEKS) if plan else MAX_CANARY_WEEKS,
+        baseline=comparison.baseline,
+    )

@@ -23,8 +23,12 @@ from recoup.evaluation.comparison.results import MIN_PAYMENTS, Comparison, Side
 from recoup.evaluation.experiments.results import Result
 from recoup.evaluation.experiments.sequential import ExperimentSize, size_experiment
 from recoup.policy_gate.policy import Policy
+from recoup.reporting.baseline_text import fixed_lines
 from recoup.reporting.html import render
+from recoup.scheduling.baseline import Baseline
+from recoup.training.baseline import infer_baseline
 from recoup.training.registry import Registry
+from recoup.training.registry.baselines import baselines, current_baseline
 from recoup.training.registry.runs import start_run
 
 # A suggested experiment is sized to detect this many points, or the estimated lift if larger.
@@ -65,8 +69,11 @@ def compare(
     )
     if randomised:
         result = from_experiment(randomised, names, result)
+        result.baseline = randomised.experiment.baseline
     elif result.verdict == "inconclusive" and names[0] != names[1]:
         result.experiment = _suggest_experiment(result, pair, data)
+    if "fixed" in names:
+        result.fixed_schedule = fixed_lines(result.baseline, context.policy)
     result.notes += [
         f"This comparison used policy {context.policy.version}, and {side.name} was trained under"
         f" policy {side.summary.policy_version}; --policy names another."
@@ -81,22 +88,36 @@ def compare(
 def _estimate_from_log(
     context: ComparisonContext, pair: StrategyPair, log: Log | None
 ) -> tuple[Comparison, EvaluationSet | None]:
-    a, b = (side.candidate for side in pair)
+    state = context.registry.state()
+    stored, baseline = baselines(state), current_baseline(state, (side.key for side in pair))
+    # A version falls back as it would in service: to its own baseline, or else to the registry's.
+    a, b = (side.candidate(stored.get(side.key, baseline)) for side in pair)
     found = (
         (evaluation_set_from(log, pair, context.policy), "the log")
         if log
         else largest_evaluation_set(pair, context.policy, context.registry, context.read_ledger)
     )
     if found is None:
-        return _no_data(pair), None
-    result = estimate(found[0], a, b, context.progress)
-    result.source = found[1]
-    return result, found[0]
+        return _no_data(pair, baseline), None
+    data, source = found
+    if baseline is None and "fixed" in (a.name, b.name):
+        baseline = infer_baseline(Log(data.frame), data.history)
+        a, b = (side.candidate(None if side.model else baseline) for side in pair)
+    result = estimate(data, a, b, context.progress)
+    result.source, result.baseline = source, baseline
+    return result, data
 
 
-def _no_data(pair: StrategyPair) -> Comparison:
+def _no_data(pair: StrategyPair, baseline: Baseline | None = None) -> Comparison:
     a, b = (Side(name=side.name) for side in pair)
-    return Comparison(verdict="inconclusive", reason=_NO_PAYMENTS, evidence="model_based", a=a, b=b)
+    return Comparison(
+        verdict="inconclusive",
+        reason=_NO_PAYMENTS,
+        evidence="model_based",
+        a=a,
+        b=b,
+        baseline=baseline,
+    )
 
 
 def _suggest_experiment(

@@ -15,6 +15,7 @@ from msgspec import Struct
 from recoup.domain.errors import InvalidInputError
 from recoup.domain.log import Log
 from recoup.domain.times import FOREVER, to_datetime, to_micros
+from recoup.evaluation.experiments.store import experiments
 from recoup.features.cohorts import cohorts_of, first_failures, mix_of
 from recoup.numeric.arrays import Array
 from recoup.pipelines.validation import check_log
@@ -22,11 +23,15 @@ from recoup.policy_gate.history import History
 from recoup.policy_gate.log_history import history_of
 from recoup.policy_gate.merging import IDENTITIES
 from recoup.policy_gate.policy import Policy
+from recoup.reporting.baseline_text import fixed_lines
 from recoup.reporting.html import render
+from recoup.scheduling.baseline import Baseline
 from recoup.training import holdout
+from recoup.training.baseline import infer_baseline
 from recoup.training.fitting import FitOptions, Fitted, fit_model
 from recoup.training.fitting.results import Trainer
-from recoup.training.registry import Registry
+from recoup.training.registry import Registry, changes
+from recoup.training.registry.baselines import baselines, store_baseline
 from recoup.training.registry.runs import (
     SUMMARY_FILE,
     DataSummary,
@@ -67,9 +72,10 @@ class TrainOptions:
 
 
 class Trained(Struct, kw_only=True):
-    """A newly registered version, which serves nothing until it is promoted.
+    """A newly registered version, whose model serves nothing until it is promoted.
 
-    `reserved_payments` is the size of its holdout.
+    `reserved_payments` is the size of its holdout. `baseline` is the merchant's own schedule, and
+    `fixed_schedule` says in words what `fixed` now follows.
     """
 
     version: str
@@ -82,6 +88,8 @@ class Trained(Struct, kw_only=True):
     params: dict[str, float]
     metrics: dict[str, float | None]
     notes: list[str]
+    baseline: Baseline | None = None
+    fixed_schedule: list[str] = []
 
 
 def train(
@@ -101,6 +109,7 @@ def train(
     in_holdout = history.facts["at"][failures] >= (until or FOREVER)
     # The run starts first, so that a fit is not wasted on a server that is down.
     with start_run(registry, "train") as run, tempfile.TemporaryDirectory() as scratch:
+        baseline = _baseline(log, history, registry)
         fit_options = FitOptions(
             until=until,
             seed=options.seed,
@@ -112,12 +121,14 @@ def train(
         data = _describe(log, history, failures, failures[~in_holdout])
         summary = _summarise(fitted, data, int(in_holdout.sum()), policy)
         files = Path(scratch) / "files"
-        save_model(fitted.model, policy, files, Path(scratch))
+        save_model(fitted.model, baseline, policy, files, Path(scratch))
         _write_artifacts(summary, policy, files)
         if summary.reserved_payments:
             holdout.save_holdout(log, history, failures[in_holdout], files)
         run.log_files(files)
         version = _register(run, fitted, summary, policy, options)
+        if baseline:
+            store_baseline(registry, version, baseline)
     return Trained(
         version=version,
         run_id=run.run_id,
@@ -129,7 +140,16 @@ def train(
         params=summary.params,
         metrics=summary.metrics,
         notes=summary.notes,
+        baseline=baseline,
+        fixed_schedule=fixed_lines(baseline, policy),
     )
+
+
+def _baseline(log: Log, history: History, registry: Registry) -> Baseline | None:
+    state = registry.state()
+    previous = next(reversed(baselines(state).values()), None)
+    model_served = bool(state.champion or changes(state) or experiments(state))
+    return infer_baseline(log, history, previous, model_served)
 
 
 def _holdout_start(history: History, failures: Array, options: TrainOptions) -> int | None:

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from recoup.domain.output import pluralise
 from recoup.evaluation.experiments.results import Contrast, Interval, Result, Shadow
+from recoup.reporting.baseline_text import baseline_lines
 from recoup.scheduling.arms import AuditStamp, Experiment
 
 
@@ -19,6 +20,8 @@ def experiment_lines(experiment: Experiment) -> Iterator[str]:
             yield f"  {arm.name}: {arm.description}" + (
                 f", {100 * arm.share:.3g}%" if arm.share else ""
             )
+    if any(arm.timing == "fixed" for arm in experiment.arms):
+        yield from _fixed_lines(experiment)
     if len(experiment.served) > 1:
         yield f"  a treatment is accepted if {experiment.criteria.description}"
     yield _audit_line("started", experiment.started)
@@ -38,6 +41,14 @@ def result_lines(result: Result) -> Iterator[str]:
         yield from _contrast_lines(contrast)
     yield from map(_shadow_line, result.shadows)
     yield from (f"  Warning: {flag.detail}" for flag in result.flags)
+
+
+def _fixed_lines(experiment: Experiment) -> Iterator[str]:
+    usual, *segments = (
+        baseline_lines(experiment.baseline) if experiment.baseline else ["evenly spread retries"]
+    )
+    yield f"  fixed timing, unless the policy gives fixed_days: {usual}"
+    yield from (f"  {line}" for line in segments)
 
 
 def _audit_line(verb: str, stamp: AuditStamp) -> str:

@@ -6,6 +6,7 @@ from typing import Literal
 from msgspec import Struct
 
 from recoup.policy_gate.segments import PaymentProfile
+from recoup.scheduling.baseline import Baseline
 from recoup.scheduling.randomisation import uniform_hash
 
 # An arm's `timing` is one of these, or the version of a model.
@@ -60,7 +61,8 @@ class Experiment(Struct, frozen=True, kw_only=True):
     """An experiment on the payments that first fail within `weeks` of its start.
 
     The first arm is the control. A traffic pin has no `weeks`: its single arm gets every payment,
-    old or new, until it is stopped.
+    old or new, until it is stopped. `baseline` is what `fixed` meant at the launch, so that
+    training cannot change an arm.
     """
 
     format: Literal[1] = 1
@@ -75,6 +77,7 @@ class Experiment(Struct, frozen=True, kw_only=True):
     routes_digest: str
     started: AuditStamp
     stopped: AuditStamp | None = None
+    baseline: Baseline | None = None
 
     @property
     def is_pin(self) -> bool:

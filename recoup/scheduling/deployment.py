@@ -1,35 +1,43 @@
 """Decides which retry strategy each customer gets."""
 
-from bisect import bisect_left
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple, cast
 
 from recoup.domain.times import FOREVER, NEVER, to_micros
 from recoup.model.interface import TimingModel
 from recoup.policy_gate.gate import Permit
-from recoup.policy_gate.history import FactKind
-from recoup.policy_gate.vocabulary import BUCKETS
 from recoup.scheduling.arms import BUILT_IN_STRATEGIES, Arm, Experiment
+from recoup.scheduling.baseline import Baseline, first_failure
 
 StrategyKind = Literal["model", "rules", "fixed", "provider"]
 
 
 class Strategy(NamedTuple):
-    """A way to choose retry times. With `provider`, Recoup leaves retries to the provider."""
+    """A way to choose retry times. With `provider`, Recoup leaves retries to the provider.
+
+    `baseline` is what `fixed` follows, and what serves in place of the model. Without one, `rules`
+    serve in its place.
+    """
 
     timing: StrategyKind
     model: TimingModel | None = None
     experiment: str | None = None
     arm: str | None = None
     explores: bool = True
+    baseline: Baseline | None = None
 
 
 class LoadedExperiment:
     """An experiment with a strategy, and its model if it has one, for each arm."""
 
-    def __init__(self, experiment: Experiment, load_model: Callable[[str], TimingModel]) -> None:
-        self.experiment = experiment
+    def __init__(
+        self,
+        experiment: Experiment,
+        load_model: Callable[[str], TimingModel],
+        baselines: Mapping[str, Baseline] = {},
+    ) -> None:
+        self.experiment, self._baselines = experiment, baselines
         self.strategies = [self._strategy(arm, load_model) for arm in experiment.arms]
         self.shadows = [
             strategy
@@ -54,39 +62,36 @@ class LoadedExperiment:
         return not self.experiment.cohort or self._in_cohort(permit)
 
     def _in_cohort(self, permit: Permit) -> bool:
-        facts, state = permit.history.facts, permit.state
-        for fact in facts[bisect_left(facts["at"], state.first_failed_at) :]:
-            if fact["payment"] == state.payment and fact["kind"] == FactKind.FAILED:
-                profile = permit.history.profiles[fact["profile"]]
-                return self.experiment.includes(profile, BUCKETS[fact["bucket"]])
-        return False
+        failure = first_failure(permit)
+        return failure is not None and self.experiment.includes(*failure)
 
     def _strategy(self, arm: Arm, load_model: Callable[[str], TimingModel]) -> Strategy:
         # Exploring would distort the merchant's own schedule, or hide a shadow's own choice.
         explores = arm.timing != "fixed" and arm.share > 0
-        if arm.timing in BUILT_IN_STRATEGIES:
-            return Strategy(
-                cast(StrategyKind, arm.timing), None, self.experiment.name, arm.name, explores
-            )
-        return Strategy("model", load_model(arm.timing), self.experiment.name, arm.name, explores)
+        baseline = self._baselines.get(arm.timing, self.experiment.baseline)
+        built_in = arm.timing in BUILT_IN_STRATEGIES
+        kind = cast(StrategyKind, arm.timing) if built_in else "model"
+        model = None if built_in else load_model(arm.timing)
+        return Strategy(kind, model, self.experiment.name, arm.name, explores, baseline)
 
 
 @dataclass(frozen=True)
 class Deployment:
-    """The champion model and the running experiments.
+    """The champion model, the running experiments and the baseline.
 
     A payment goes to the first experiment that covers it, or else to the policy's strategy.
     """
 
     champion: TimingModel | None = None
     experiments: Sequence[LoadedExperiment] = ()
+    baseline: Baseline | None = None
 
     def strategy(self, customer: str, permit: Permit) -> Strategy:
         for loaded in self.experiments:
             if loaded.serves and loaded.covers(permit):
                 return loaded.strategies[loaded.experiment.arm_index(customer)]
         timing = permit.effective.schedule.timing
-        return Strategy(timing, self.champion, explores=timing != "fixed")
+        return Strategy(timing, self.champion, explores=timing != "fixed", baseline=self.baseline)
 
     def shadows(self, permit: Permit) -> list[Strategy]:
         """The strategies whose choices are recorded for this payment but not used."""

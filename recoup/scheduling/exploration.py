@@ -1,5 +1,6 @@
 """Exploration: a few retries are made at random allowed times, so that the log covers all times."""
 
+from collections.abc import Sequence
 from datetime import time
 from itertools import pairwise
 from typing import NamedTuple
@@ -40,6 +41,27 @@ def explore(payment_id: str, permit: Permit) -> ExploredTime:
     return ExploredTime(low + minutes * MINUTE, 1 / len(blocks))
 
 
+def near_schedule(permit: Permit, times: Sequence[int]) -> Permit:
+    """Narrow the permit to halfway from a schedule's next retry to the attempts on either side.
+
+    Exploring there leaves the schedule's later retries as they are, so it costs little.
+    """
+    due, before = times[0], times[0] - permit.state.last_at
+    after = times[1] - due if len(times) > 1 else before
+    start, end = due - before // 2, due + after // 2
+    if len(times) > 1:
+        end = max(min(end, times[1] - permit.gap_after(0)), due)
+    return permit._replace(intervals=_between(permit.intervals, start, end + 1))
+
+
+def _between(intervals: Intervals, start: int, end: int) -> Intervals:
+    return [
+        (max(low, start), min(high, end - 1))
+        for low, high in intervals
+        if low < end and high >= start
+    ]
+
+
 def _allowed_blocks(permit: Permit) -> list[Intervals]:
     """The allowed times, split into six-hour blocks of the customer's day. None is empty."""
     zone = permit.effective.zone
@@ -48,12 +70,5 @@ def _allowed_blocks(permit: Permit) -> list[Intervals]:
         for day in local_dates(permit.earliest, permit.latest + 24 * HOUR, zone)
         for hour in range(0, 24, _BLOCK_HOURS)
     ]
-    blocks = (
-        [
-            (max(low, start), min(high, end - 1))
-            for low, high in permit.intervals
-            if low < end and high >= start
-        ]
-        for start, end in pairwise(starts)
-    )
+    blocks = (_between(permit.intervals, start, end) for start, end in pairwise(starts))
     return [block for block in blocks if block]

@@ -10,9 +10,9 @@ from recoup.model.interface import Plan, TimingModel
 from recoup.policy_gate.gate import Permit, Refusal
 from recoup.policy_gate.reasons import Reason
 from recoup.policy_gate.vocabulary import SOFT
-from recoup.scheduling.baseline import fixed_time
+from recoup.scheduling.baseline import fixed_times
 from recoup.scheduling.deployment import Strategy
-from recoup.scheduling.exploration import explore, explores
+from recoup.scheduling.exploration import explore, explores, near_schedule
 from recoup.scheduling.heuristic import rules_time
 
 logger = logging.getLogger(__name__)
@@ -29,7 +29,7 @@ class TimingTask(NamedTuple):
 
 
 class ChosenTime(NamedTuple):
-    """A retry's time. `fallback` says why the `rules` strategy was used instead of a model."""
+    """A retry's time. `fallback` says why the baseline or `rules` served instead of a model."""
 
     at: int
     method: TimingMethod
@@ -39,7 +39,7 @@ class ChosenTime(NamedTuple):
 
 
 def choose_times(tasks: Sequence[TimingTask]) -> list[ChosenTime | Refusal]:
-    """Choose a time for each task. Only the `fixed` and `provider` strategies can refuse."""
+    """Choose a time for each task. Only a finished schedule and `provider` can refuse."""
     chosen = {index: choice for index, task in enumerate(tasks) if (choice := _without_model(task))}
     by_model: dict[int, list[int]] = defaultdict(list)
     for index, task in enumerate(tasks):
@@ -64,14 +64,33 @@ def _without_model(task: TimingTask) -> ChosenTime | Refusal | None:
         return Refusal("stop", Reason.PROVIDER_CONTROL, "experiment.control")
     if permit.bucket not in SOFT:
         return ChosenTime(permit.earliest, "immediate")
-    if strategy.explores and explores(task.payment_id, permit):
-        at, propensity = explore(task.payment_id, permit)
-        return ChosenTime(at, "explore", propensity=propensity)
     if strategy.timing == "fixed":
-        fixed = fixed_time(permit)
-        finished = Refusal("stop", Reason.SCHEDULE_FINISHED, "schedule.fixed_days")
-        return finished if fixed is None else ChosenTime(fixed, "fixed")
-    return ChosenTime(rules_time(permit), "rules") if strategy.timing == "rules" else None
+        return _by_schedule(task)
+    return _by_rules(task) if strategy.timing == "rules" else None
+
+
+def _explores(task: TimingTask) -> bool:
+    return task.strategy.explores and explores(task.payment_id, task.permit)
+
+
+def _explored(task: TimingTask, permit: Permit, fallback: str | None = None) -> ChosenTime:
+    at, propensity = explore(task.payment_id, permit)
+    return ChosenTime(at, "explore", fallback, propensity=propensity)
+
+
+def _by_rules(task: TimingTask, fallback: str | None = None) -> ChosenTime:
+    if _explores(task):
+        return _explored(task, task.permit)
+    return ChosenTime(rules_time(task.permit), "rules", fallback)
+
+
+def _by_schedule(task: TimingTask, fallback: str | None = None) -> ChosenTime | Refusal:
+    times = fixed_times(task.permit, task.strategy.baseline)
+    if not times:
+        return Refusal("stop", Reason.SCHEDULE_FINISHED, "schedule.fixed_days")
+    if _explores(task):
+        return _explored(task, near_schedule(task.permit, times), fallback)
+    return ChosenTime(times[0], "fixed", fallback)
 
 
 def _plans(model: TimingModel | None, tasks: Sequence[TimingTask]) -> Sequence[Plan | str]:
@@ -83,15 +102,14 @@ def _plans(model: TimingModel | None, tasks: Sequence[TimingTask]) -> Sequence[P
         if len(tasks) > 1:
             # Plan each task alone, so that only the one that fails loses the model.
             return [plan for task in tasks for plan in _plans(model, [task])]
-        logger.exception(
-            "model %s failed, so this retry falls back to the rules strategy", model.version
-        )
+        logger.exception("model %s failed, so this retry is timed without it", model.version)
         return ["model_failed"]
 
 
-def _from_plan(task: TimingTask, plan: Plan | str) -> ChosenTime:
+def _from_plan(task: TimingTask, plan: Plan | str) -> ChosenTime | Refusal:
     if isinstance(plan, Plan) and plan.times and task.permit.allows(plan.times[0]):
+        if _explores(task):
+            return _explored(task, task.permit)
         return ChosenTime(int(plan.times[0]), "model", plan=plan)
-    return ChosenTime(
-        rules_time(task.permit), "rules", plan if isinstance(plan, str) else "model_failed"
-    )
+    fallback = plan if isinstance(plan, str) else "model_failed"
+    return _by_schedule(task, fallback) if task.strategy.baseline else _by_rules(task, fallback)

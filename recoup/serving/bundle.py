@@ -13,6 +13,7 @@ from packaging.utils import canonicalize_name
 
 from recoup.policy_gate.policy import Policy
 from recoup.settings import NO_TELEMETRY, Settings
+from recoup.training.registry.baselines import current_baseline, write_baseline
 from recoup.training.registry.registry import Registry
 
 _ENTRY_MODULE = """from pathlib import Path
@@ -26,7 +27,8 @@ service = bundled_service(Path(__file__).parent / "bundled")
 def build_bundle(settings: Settings, policy: Policy, out: Path) -> tuple[str, str | None]:
     """Returns the Bento's tag and the champion's version. No key or ledger goes into it."""
     registry = Registry(settings.tracking_uri, settings.home)
-    champion = registry.state().champion
+    state = registry.state()
+    champion = state.champion
     with tempfile.TemporaryDirectory() as scratch:
         source = Path(scratch) / "source"
         caches = shutil.ignore_patterns("__pycache__")
@@ -36,7 +38,9 @@ def build_bundle(settings: Settings, policy: Policy, out: Path) -> tuple[str, st
         if policy.text:
             (source / "bundled" / "policy.toml").write_text(policy.text, "utf-8")
         if champion:
-            registry.load(champion).save(source / "bundled" / f"model-{champion}")
+            folder = source / "bundled" / f"model-{champion}"
+            registry.load(champion).save(folder)
+            write_baseline(current_baseline(state), folder)
         return _build(source, Path(scratch), out.absolute()), champion
 
 

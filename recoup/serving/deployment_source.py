@@ -17,6 +17,7 @@ from recoup.model.interface import Plan, TimingModel
 from recoup.policy_gate.gate import Permit
 from recoup.scheduling.deployment import Deployment, LoadedExperiment
 from recoup.serving.decision_service import DecisionService
+from recoup.training.registry.baselines import baselines, current_baseline
 from recoup.training.registry.registry import BrokenModelError, Registry, RegistryState
 from recoup.training.registry.store import RegistryUnavailableError
 
@@ -85,6 +86,11 @@ class DeploymentSource:
             self._save_snapshot(snapshot)
         return self._deployment
 
+    def remember(self) -> None:
+        """Cache the registry's state, for a service whose first start finds MLflow down."""
+        with suppress(RegistryUnavailableError):
+            self._save_snapshot(self._read_registry())
+
     def _read_registry(self) -> _RegistrySnapshot:
         stamp = self._registry.store.stamp()
         if stamp and self._snapshot and stamp == self._snapshot.stamp:
@@ -103,7 +109,8 @@ class DeploymentSource:
 
         deployment = Deployment(
             model(state.champion) if state.champion else None,
-            [LoadedExperiment(experiment, model) for experiment in active(state)],
+            [LoadedExperiment(experiment, model, baselines(state)) for experiment in active(state)],
+            current_baseline(state),
         )
         self._models, self._built_at = used, time.monotonic()
         return deployment
@@ -111,8 +118,11 @@ class DeploymentSource:
     def _load(self, version: str, state: RegistryState) -> TimingModel:
         try:
             model = self._registry.load(version, state)
-        except (BrokenModelError, NotFoundError) as error:
-            logger.error("%s; its retries are scheduled by rules instead", error)
+        except (BrokenModelError, NotFoundError, RegistryUnavailableError) as error:
+            # A running service keeps the models that it has. A starting one has none to keep.
+            if isinstance(error, RegistryUnavailableError) and self._deployment is not None:
+                raise
+            logger.error("%s; retries are timed without version %s", error, version)
             return BrokenModel(version)
         model.warm_up()
         return model

@@ -14,6 +14,7 @@ from recoup.scheduling.deployment import Deployment
 from recoup.serving.decision_service import DecisionService
 from recoup.serving.deployment_source import DeploymentSource, DeploymentUpdater
 from recoup.settings import Settings
+from recoup.training.registry.baselines import read_baseline
 
 
 def policy_in_force(source: Policy | str | Path | None) -> Policy:
@@ -45,7 +46,7 @@ def deployment_source(settings: Settings) -> Callable[[], Deployment]:
 
 
 def fixed_deployment(folder: Path, version: str) -> Callable[[], Deployment]:
-    """A function that always returns the model saved in `folder`."""
+    """A function that always returns the model and baseline saved in `folder`."""
     model = Model.load(folder, version)
     model.warm_up()
-    return partial(Deployment, model)
+    return partial(Deployment, model, baseline=read_baseline(folder))

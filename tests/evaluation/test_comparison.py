@@ -52,6 +52,7 @@ def test_with_no_log_the_holdout_is_used_and_the_report_is_in_mlflow(compared, t
     assert (result.evidence, result.source) == ("model_based", "the holdout of version 1")
     assert result.first_failure_at > registry.resolve(1).trained_until
     assert result.difference.net_value.value > 0
+    assert result.fixed_schedule[0].startswith("`fixed` is your baseline")
     logged = registry.download(result.run_id, "comparison.html", tmp_path)
     assert logged.read_bytes() == Path(result.report).read_bytes()
     assert run_data(registry, result.run_id).tags["verdict"] == result.verdict

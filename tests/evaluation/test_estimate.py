@@ -81,9 +81,16 @@ def test_a_log_from_one_schedule_gives_that_schedules_own_recovery():
 
 def test_a_log_from_one_schedule_has_no_overlap_with_another():
     result = estimate(evaluation_set(merchant(0), FOUR + "fixed_days = [0.5, 1]"), RULES, FIXED)
-    assert result.verdict == "inconclusive" and "extrapolated" in result.reason
+    assert result.verdict == "inconclusive" and "no estimate" in result.reason
     assert result.b.support < 0.3
-    assert {cohort.verdict for cohort in result.cohorts} == {"inconclusive"}
+    assert (result.difference, result.a.figures, result.b.figures) == (None, None, None)
+    assert result.cohorts == []
+
+
+def test_an_interval_that_excludes_zero_but_not_the_margin_says_so(monkeypatch):
+    monkeypatch.setattr(estimating, "MARGIN_POINTS", 100)
+    result = estimate(evaluation_set(merchant(1), FOUR + "fixed_days = [0.5, 1]"), RULES, FIXED)
+    assert result.verdict == "inconclusive" and "margin of 0.25 points" in result.reason
 
 
 def test_no_payment_is_scored_by_a_model_that_saw_its_customer(monkeypatch):

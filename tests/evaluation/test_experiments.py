@@ -202,9 +202,9 @@ def test_experiments_run_side_by_side_only_on_different_payments(shop):
 def test_a_version_is_served_to_its_share_without_a_restart(home):
     copy_trained_home(home)
     shop = Shop(home)
-    assert shop.served() == {"rules"}
+    assert shop.served() == {"fixed"}
     assert shop.experiments.start({"latest": 0.5}).arms[1].timing == "1"
-    assert shop.served() == {"rules", "model"}
+    assert shop.served() == {"fixed", "model"}
 
 
 def test_routes_have_the_worker_s_latency_and_a_person_s_interventions(home):

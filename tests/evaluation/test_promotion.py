@@ -2,6 +2,7 @@ import json
 
 import pytest
 
+from recoup.domain.errors import InvalidInputError
 from recoup.evaluation import promotion
 from recoup.evaluation.comparison import estimate
 from recoup.evaluation.comparison.results import CohortComparison, Comparison, Side
@@ -20,7 +21,7 @@ def registry(home):
     return copy_trained_home(home)
 
 
-def promote(registry, version, verdict, in_a_cohort="inconclusive"):
+def promote(registry, version, verdict, in_a_cohort="inconclusive", share=None, weeks=6):
     def compare(a, b):
         net = Interval(0, 0, 0)
         cohort = CohortComparison(
@@ -32,7 +33,7 @@ def promote(registry, version, verdict, in_a_cohort="inconclusive"):
             large=True,
             verdict=in_a_cohort,
         )
-        plan = ExperimentSize(command="", share=0.2, weeks=6, payments=9000, detects_points=3)
+        plan = ExperimentSize(command="", share=0.2, weeks=weeks, payments=9000, detects_points=3)
         return Comparison(
             verdict=verdict,
             reason="",
@@ -43,12 +44,14 @@ def promote(registry, version, verdict, in_a_cohort="inconclusive"):
             experiment=plan,
         )
 
-    return promotion.promote(registry, policy(), version, audit_stamp("ana", "quarterly"), compare)
+    return promotion.promote(
+        registry, policy(), version, audit_stamp("ana", "quarterly"), compare, share
+    )
 
 
 def test_a_better_version_becomes_the_champion_with_its_verdict_on_record(registry):
     done = promote(registry, 1, "better")
-    assert (done.outcome, done.comparison.a.name) == ("champion", "rules")
+    assert (done.outcome, done.comparison.a.name) == ("champion", "fixed")
     (change,) = changes(registry.state())
     assert (change.champion, change.verdict, change.actor, change.reason) == (
         "1",
@@ -82,11 +85,28 @@ def test_an_inconclusive_version_goes_on_trial_once_and_rollback_ends_only_the_t
     done = promote(registry, 2, "inconclusive")
     assert promote(registry, 2, "inconclusive").experiment == done.experiment
     (trial,) = store.active(registry.state())
-    assert [(arm.timing, arm.share) for arm in trial.arms] == [("1", 0.8), ("2", 0.2)]
+    assert [(arm.timing, arm.share) for arm in trial.arms] == [("1", 0.9), ("2", 0.1)]
     assert (trial.weeks, trial.started.actor, registry.state().champion) == (6, "ana", "1")
     undone = promotion.roll_back(registry, audit_stamp())
     assert (undone.champion, undone.stopped) == ("1", [trial.name])
     assert not store.active(registry.state())
+
+
+def test_a_canary_is_short_runs_against_the_baseline_and_is_larger_only_if_asked(registry):
+    done = promote(registry, 1, "inconclusive", weeks=52)
+    (canary,) = store.active(registry.state())
+    assert [(arm.timing, arm.share) for arm in canary.arms] == [("fixed", 0.9), ("1", 0.1)]
+    assert canary.weeks == 8 and canary.baseline and done.detects_points > 3
+    with pytest.raises(InvalidInputError, match="already has 10%"):
+        promote(registry, 1, "inconclusive", share=0.3)
+    assert promotion.roll_back(registry, audit_stamp()).fallback == "fixed"
+    assert promote(registry, 1, "inconclusive", share=0.3).share == 0.3
+
+
+@pytest.mark.parametrize("words", ["--share 10", "--share 0", "--share nan", "--share 0.2 --force"])
+def test_a_bad_share_is_refused(registry, words):
+    assert "--share" in run("promote", 1, *words.split(), status=1).stderr
+    assert not store.active(registry.state()) and not registry.state().champion
 
 
 def test_force_ends_a_trial_and_a_rollback_never_stops_a_traffic_pin(registry):

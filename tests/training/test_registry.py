@@ -89,7 +89,7 @@ def test_the_holdout_is_later_than_training_and_has_no_ids(registry):
     assert kept.events and not any(prefix in text for prefix in ("cus_", "pm_", "in_1", "ch_"))
 
 
-def test_rollbacks_walk_back_to_the_rules_and_each_change_is_on_record(registry):
+def test_rollbacks_walk_back_to_the_baseline_and_each_change_is_on_record(registry):
     register_again(registry), register_again(registry)
     for version in (1, 2, 3):
         run("promote", version, "--force", "--actor", "ana", "--reason", "card 4242424242424242")
@@ -104,7 +104,7 @@ def test_rollbacks_walk_back_to_the_rules_and_each_change_is_on_record(registry)
     listed = json.loads(run("models", "--json").stdout)
     assert [change["champion"] for change in listed["changes"]] == [*"1232321", None]
     assert listed["changes"][0]["actor"] == "ana"
-    assert "ana: promote from rules to 1 (forced): card" in run("models").stdout
+    assert "ana: promote from no model to 1 (forced): card" in run("models").stdout
     assert "4242424242424242" not in json.dumps(listed)
 
 
@@ -118,9 +118,9 @@ def test_an_unknown_version_is_named_and_an_empty_home_stays_empty(home):
 
 def test_a_deployment_stays_the_same_object_until_the_champion_changes(registry, home):
     source = source_of(home)
-    rules = source.refresh()
+    before = source.refresh()
     register_again(registry)
-    assert source.refresh() is rules and decision_of(rules).fallback == "no_model"
+    assert source.refresh() is before and decision_of(before).fallback == "no_model"
     promote(registry, "2")
     promoted = source.refresh()
     assert decision_of(promoted).model_version == "2"
@@ -142,7 +142,7 @@ def test_mlflow_is_not_imported_for_an_absent_or_unchanged_store(registry, home,
     assert printed.split() == ["None", "False", "1", "False"]
 
 
-def test_a_champion_that_will_not_load_leaves_timing_to_the_rules_until_repaired(
+def test_a_champion_that_will_not_load_leaves_timing_to_the_baseline_until_repaired(
     registry, home, monkeypatch
 ):
     promote(registry, "1")
@@ -152,7 +152,7 @@ def test_a_champion_that_will_not_load_leaves_timing_to_the_rules_until_repaired
     stored.write_text("{")
     source = source_of(home)
     decision = decision_of(source.refresh())
-    assert (decision.timing_method, decision.fallback) == ("rules", "model_failed")
+    assert (decision.timing_method, decision.fallback) == ("fixed", "model_failed")
     with pytest.raises(BrokenModelError):
         promote(registry, "1")
     stored.write_bytes(good)

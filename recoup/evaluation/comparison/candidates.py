@@ -11,6 +11,7 @@ from recoup.model import Model
 from recoup.policy_gate.log_history import history_of
 from recoup.policy_gate.policy import Policy
 from recoup.scheduling.arms import BUILT_IN_STRATEGIES
+from recoup.scheduling.baseline import Baseline
 from recoup.scheduling.deployment import Strategy
 from recoup.training.holdout import load_holdout
 from recoup.training.registry import Registry
@@ -41,8 +42,7 @@ class ResolvedStrategy:
     def name(self) -> str:
         return f"version {self.key}" if self.model else self.key
 
-    @property
-    def candidate(self) -> Candidate:
+    def candidate(self, baseline: Baseline | None) -> Candidate:
         """The strategy to roll out. Exploration is off, as it would cost both sides the same."""
         if self.key == "provider":
             raise InvalidInputError(
@@ -50,7 +50,7 @@ class ResolvedStrategy:
                 " start one with `recoup experiment start`"
             )
         strategy = Strategy("model", self.model) if self.model else Strategy(self.key)  # type: ignore[arg-type]
-        return Candidate(self.name, strategy._replace(explores=False))
+        return Candidate(self.name, strategy._replace(explores=False, baseline=baseline))
 
 
 StrategyPair = tuple[ResolvedStrategy, ResolvedStrategy]

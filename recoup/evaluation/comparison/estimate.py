@@ -99,7 +99,7 @@ def estimate(
     b: Candidate,
     progress: Callable[[str], None] = lambda message: None,
 ) -> Comparison:
-    """Compare `b` with `a`. The verdict is inconclusive if data or overlap is too thin."""
+    """Compare `b` with `a`. There is no estimate if data or overlap is too thin."""
     history, policy, failures = data.history, data.policy, data.failures[-MAX_FITTED_PAYMENTS:]
     result = Comparison(
         verdict="inconclusive",
@@ -147,24 +147,30 @@ def estimate(
         )
         for candidate, side_replicates, rollout in zip((a, b), replicates, rollouts, strict=True)
     )
-    extra_recovered = replicates[1].recovered - replicates[0].recovered
-    extra_retries = replicates[1].retries - replicates[0].retries
-    result.difference = bootstrap_figures(extra_recovered, extra_retries, values)
     result.evaluator_calibration = calibration(
         probabilities[timed], trajectories.succeeded[cell][timed]
     )
-    result.reason = _poor_overlap(result.a) or _poor_overlap(result.b)
-    has_overlap = not result.reason
-    cohorts = cohorts_of(history, failures)
-    result.cohorts = cohort_figures(
-        cohorts, rows, values.net(extra_recovered, extra_retries), values.amount, has_overlap
-    )
-    if has_overlap:
-        result.verdict = verdict_of(result.difference.net_value, MARGIN_POINTS)
-        result.reason = _REASONS[result.verdict].format(a=a.name, b=b.name)
+    if no_overlap := _poor_overlap(result.a) or _poor_overlap(result.b):
+        # The interval would show only sampling error, and extrapolation errs by far more.
+        result.reason, result.a.figures, result.b.figures = no_overlap, None, None
+        return result
+    extra_recovered = replicates[1].recovered - replicates[0].recovered
+    extra_retries = replicates[1].retries - replicates[0].retries
+    result.difference = bootstrap_figures(extra_recovered, extra_retries, values)
+    gain = values.net(extra_recovered, extra_retries)
+    result.cohorts = cohort_figures(cohorts_of(history, failures), rows, gain, values.amount)
+    net_value = result.difference.net_value
+    result.verdict = verdict_of(net_value, MARGIN_POINTS)
+    within_margin = result.verdict == "inconclusive" and verdict_of(net_value) != "inconclusive"
+    reason = _WITHIN_MARGIN if within_margin else _REASONS[result.verdict]
+    result.reason = reason.format(a=a.name, b=b.name)
     return result
 
 
+_WITHIN_MARGIN = (
+    f"The interval for net value excludes zero, but not by the margin of {MARGIN_POINTS:g} points"
+    " that a model-based estimate needs for a verdict."
+)
 _REASONS = {
     "better": "The whole interval for net value favours {b}.",
     "worse": "The whole interval for net value favours {a}.",
@@ -206,6 +212,6 @@ def _poor_overlap(side: Side) -> str:
         return ""
     return (
         f"There is too little overlap: {side.support:.0%} of the retries that {side.name} would "
-        f"make resemble retries in the log, and {MIN_OVERLAP:.0%} must. The figures are "
-        "extrapolated."
+        f"make resemble retries in the log, and {MIN_OVERLAP:.0%} must. So the log gives no "
+        "estimate. Only an experiment, or a log with more varied retry times, can settle it."
     )

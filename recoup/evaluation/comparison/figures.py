@@ -94,7 +94,7 @@ def side_figures(
 
 
 def cohort_figures(
-    cohorts: pd.DataFrame, rolled_out: Array, gain: Array, amount: Array, has_overlap: bool
+    cohorts: pd.DataFrame, rolled_out: Array, gain: Array, amount: Array
 ) -> list[CohortComparison]:
     """Estimate the difference in net value within each cohort.
 
@@ -119,7 +119,7 @@ def cohort_figures(
             net_value=net_value.interval(),
             large=large,
             verdict=verdict_of(net_value.interval(tests), MARGIN_POINTS)
-            if large and has_overlap
+            if large
             else "inconclusive",
         )
         for kind, name, payments, net_value, large in estimates

@@ -7,6 +7,7 @@ from msgspec import Struct
 
 from recoup.evaluation.experiments.results import Interval, Verdict
 from recoup.evaluation.experiments.sequential import ExperimentSize
+from recoup.scheduling.baseline import Baseline
 from recoup.training.calibration import CalibrationBin
 
 # A model-based estimate has a bias that its interval does not show, so the interval must clear zero
@@ -65,7 +66,10 @@ class Comparison(Struct, kw_only=True):
 
     `verdict` and `difference` describe `b` relative to `a`. Only `randomised` evidence measures
     lift; `model_based` evidence estimates it. If the verdict is inconclusive, `experiment`
-    describes the experiment that would settle it.
+    describes the experiment that would settle it. With too little overlap there is no estimate:
+    `difference` and both sides' `figures` are None, and `cohorts` is empty.
+
+    If one side is `fixed`, `fixed_schedule` says in words which schedule that was.
     """
 
     format: int = 1
@@ -83,6 +87,8 @@ class Comparison(Struct, kw_only=True):
     evaluator_calibration: list[CalibrationBin] = []
     experiment: ExperimentSize | None = None
     notes: list[str] = []
+    baseline: Baseline | None = None
+    fixed_schedule: list[str] = []
     report: str | None = None
     run_id: str | None = None
 

@@ -73,7 +73,7 @@ def _serving_flags(enrolment: Enrolment) -> Iterator[Flag]:
         for noncompliant, how in (
             (timed["experiment"] != experiment.name, "were timed outside the experiment"),
             (timed["timing_method"] == "proposed", "were at times that billing proposed"),
-            (timed["fallback"] == "model_failed", "fell back to rules because a model failed"),
+            (timed["fallback"] == "model_failed", "were timed without their model, as it failed"),
         ):
             if noncompliant.mean() > _MAX_NONCOMPLIANCE:
                 detail = (

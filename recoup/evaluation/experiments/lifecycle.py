@@ -23,6 +23,8 @@ from recoup.scheduling.arms import (
     Criteria,
     Experiment,
 )
+from recoup.scheduling.baseline import Baseline
+from recoup.training.registry.baselines import current_baseline
 from recoup.training.registry.champions import actor_name, reason_text
 from recoup.training.registry.registry import Registry, RegistryState
 
@@ -39,7 +41,7 @@ class ExperimentDesign:
 
     `treatments` maps each strategy to its share of customers. A strategy is a version, an alias,
     `rules`, `fixed` or `provider`. `control` gets the other customers, and defaults to the strategy
-    now serving.
+    now serving. `baseline` defaults to the registry's.
     """
 
     treatments: Mapping[str, float] = field(default_factory=dict)
@@ -49,6 +51,7 @@ class ExperimentDesign:
     weeks: int = MIN_WEEKS
     criteria: Criteria = field(default_factory=Criteria)
     name: str | None = None
+    baseline: Baseline | None = None
 
 
 def audit_stamp(
@@ -60,7 +63,9 @@ def audit_stamp(
 def default_strategy(state: RegistryState, policy: Policy) -> str:
     """Return the strategy for payments that no experiment covers."""
     strategy = policy.base.schedule.timing
-    return (state.champion or "rules") if strategy == "model" else strategy
+    if strategy != "model":
+        return strategy
+    return state.champion or ("fixed" if current_baseline(state) else "rules")
 
 
 def start(
@@ -71,7 +76,10 @@ def start(
     _check_design(design)
     arms = _build_arms(registry, design, design.control or default_strategy(state, policy))
     name = design.name or store.unused_name(state, f"{_default_name(arms)}-{started.at:%Y%m%d}")
-    experiment = new_experiment(name, arms, _parse_cohort(design.cohort), policy, started, design)
+    baseline = design.baseline or current_baseline(state, (arm.timing for arm in arms))
+    experiment = new_experiment(
+        name, arms, _parse_cohort(design.cohort), policy, started, design, baseline
+    )
     for other in store.active(state):
         _refuse_shared_payments(experiment, other)
     for arm in arms:
@@ -169,6 +177,7 @@ def new_experiment(
     policy: Policy,
     started: AuditStamp,
     design: ExperimentDesign | None = None,
+    baseline: Baseline | None = None,
 ) -> Experiment:
     """Build the record of an experiment, or of a traffic pin if there is no `design`."""
     return Experiment(
@@ -182,6 +191,7 @@ def new_experiment(
         policy_timing=policy.base.schedule.timing,
         routes_digest=routes_digest(policy.document),
         started=started,
+        baseline=baseline,
     )
 
 
@@ -246,20 +256,26 @@ def return_to_control(
         control = experiment.arms[0].timing
         # The pin is added first, so that traffic leaves the treatment even if the stop then fails.
         if unsafe or control != default_strategy(state, policy):
-            changes.append(_add_pin(registry, policy, stamp, control, experiment.cohort))
+            changes.append(
+                _add_pin(registry, policy, stamp, control, experiment.cohort, experiment.baseline)
+            )
         changes.append(store.stop(registry, experiment, stamp))
     # An experiment known only from a log's `arm` column has no control that Recoup could serve.
     unregistered = set(losing) - {experiment.name for experiment in store.experiments(state)}
     already_pinned = any(experiment.is_pin for experiment in live)
     if (unsafe or unregistered) and not ending and not already_pinned:
-        changes.append(_add_pin(registry, policy, stamp, "fixed", {}))
+        changes.append(_add_pin(registry, policy, stamp, "fixed", {}, current_baseline(state)))
     return changes
 
 
 def _add_pin(
-    registry: Registry, policy: Policy, stamp: AuditStamp, strategy: str, cohort: CohortFilter
+    registry: Registry,
+    policy: Policy,
+    stamp: AuditStamp,
+    strategy: str,
+    cohort: CohortFilter,
+    baseline: Baseline | None,
 ) -> Experiment:
     name = store.unused_name(registry.state(), f"hold-{stamp.at:%Y%m%d}")
-    return store.add(
-        registry, new_experiment(name, [Arm("control", strategy, 1.0)], cohort, policy, stamp)
-    )
+    arms = [Arm("control", strategy, 1.0)]
+    return store.add(registry, new_experiment(name, arms, cohort, policy, stamp, None, baseline))

@@ -93,6 +93,13 @@ class ExperimentSize(Struct, frozen=True, kw_only=True):
     detects_points: float
     command: str
 
+    def detects_with(self, share: float, weeks: int) -> float | None:
+        """The approximate detectable lift with another share and length, if the volume is known."""
+        if not self.payments:
+            return None
+        ratio = self.weeks * self.share * (1 - self.share) / (weeks * share * (1 - share))
+        return round(min(self.detects_points * math.sqrt(ratio), 100), 1)
+
 
 def size_experiment(
     control: str, treatment: str, lift: float, payments_per_week: float, values: Array | None = None

@@ -19,7 +19,7 @@ MAX_REASON, MAX_ACTOR = 600, 100
 class Change(Struct, frozen=True, kw_only=True):
     """A promotion or rollback.
 
-    `champion` is None if retries went back to being timed by rules. `verdict` is None for a forced
+    `champion` is None if retries went back to the baseline or rules. `verdict` is None for a forced
     promotion and for a rollback.
     """
 
@@ -65,7 +65,7 @@ def roll_back(registry: Registry, actor: str | None = None, reason: str | None =
     """Undo the latest promotion that has not already been undone."""
     state = registry.state()
     if state.champion is None:
-        raise InvalidInputError("there is no champion to roll back: retries are timed by rules")
+        raise InvalidInputError("there is no champion to roll back")
     existing = {entry.version for entry in registry.versions()} - {state.champion}
     earlier = [version for version in _champion_history(state) if version in existing]
     change = Change(

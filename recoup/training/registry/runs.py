@@ -15,7 +15,9 @@ from msgspec import Struct
 from recoup.domain.errors import InvalidInputError
 from recoup.model import Model
 from recoup.policy_gate.policy import Policy
+from recoup.scheduling.baseline import Baseline
 from recoup.training.calibration import CalibrationBin
+from recoup.training.registry.baselines import write_baseline
 from recoup.training.registry.champions import actor_name
 from recoup.training.registry.registry import MODEL_FOLDER, MODEL_NAME, Registry
 from recoup.training.registry.store import RegistryUnavailableError
@@ -85,11 +87,14 @@ def start_run(
         client.set_terminated(created.info.run_id)
 
 
-def save_model(model: Model, policy: Policy, files: Path, scratch: Path) -> None:
+def save_model(
+    model: Model, baseline: Baseline | None, policy: Policy, files: Path, scratch: Path
+) -> None:
     """Write the MLflow model into a run's `files`. Call this only inside `start_run`."""
     import mlflow.pyfunc
 
     model.save(scratch / "timing")
+    write_baseline(baseline, scratch / "timing")
     (scratch / "policy.toml").write_text(policy.text, "utf-8")
     (scratch / "gated_model.py").write_text(_SCRIPT)
     mlflow.pyfunc.save_model(

@@ -1,0 +1,98 @@
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+
+from recoup.api.experiments import Experiments
+from recoup.api.models import Models
+from recoup.domain.times import to_micros
+from recoup.evaluation.comparison import estimate
+from recoup.policy_gate.gate import GateInput
+from recoup.scheduling.context import DecisionContext
+from recoup.scheduling.scheduler import decide
+from recoup.serving.deployment_source import DeploymentSource
+from recoup.training.registry import MODEL_NAME, RegistryUnavailableError
+from recoup.training.registry.baselines import store_baseline
+from recoup.training.registry.store import TrackingStore
+from tests.support.baselines import baseline
+from tests.support.records import at, attempt, hours_of, policy
+from tests.support.trained import copy_trained_home, register_again, run, settings_of
+
+
+@pytest.fixture
+def registry(home):
+    registry = copy_trained_home(home)
+    store_baseline(registry, "1", baseline())
+    return registry
+
+
+def as_release_one(registry):
+    with registry.store.client() as client:
+        client.delete_registered_model_tag(MODEL_NAME, "recoup.baseline.1")
+
+
+def served(home, method="fixed"):
+    """The hours of the first retries that `method` timed, for forty customers."""
+    deployment = DeploymentSource(settings_of(home).tracking_uri, home).refresh()
+    inputs = (GateInput("inv", to_micros(at(0)), [attempt(customer_id=f"c{k}")]) for k in range(40))
+    made = decide([DecisionContext(one, "dec_1") for one in inputs], policy(), deployment)
+    return {hours_of(one.retry_at) for one in made if one.timing_method == method}
+
+
+def test_a_merchant_on_one_schedule_sees_it_and_gets_a_canary_against_it(
+    home, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(estimate, "MAX_ROLLOUTS", 150)
+    log = tmp_path / "log.csv"
+    run("simulate", log, "--customers", 2500, "--days", "1,3,5,7", "--explored", 0)
+    assert "retries 1, 3, 5, 7 days after" in run("train", log, "--reserve", 0.4).stdout
+    assert "baseline: retries 1, 3, 5, 7 days" in run("models").stdout
+    listed = json.loads(run("models", "--json").stdout)
+    assert listed["baselines"]["1"]["schedule"]["days"] == [1, 3, 5, 7]
+
+    result = Models().compare("fixed", "rules", log)
+    assert result.difference is None and result.a.support > 0.9
+    page = Path(result.report).read_text()
+    assert "1, 3, 5, 7 days" in page and "95% interval" not in page
+
+    Models().promote(1, force=True)
+    assert "your own schedule" in run("rollback").stdout
+    assert served(home) == {24}
+
+
+def test_the_baseline_serves_if_mlflow_is_down_at_the_first_start(registry, home, monkeypatch):
+    Models().promote(1, force=True)
+    for cached in (home / "models").glob("*-1"):
+        shutil.rmtree(cached)
+
+    def down(store):
+        raise RegistryUnavailableError("MLflow is down")
+
+    monkeypatch.setattr(TrackingStore, "client", down)
+    assert served(home) == {24}
+
+
+@pytest.mark.parametrize(("from_release_one", "hours"), [(False, 24), (True, 42)])
+def test_training_does_not_change_a_running_experiment_s_control(
+    registry, home, from_release_one, hours
+):
+    if from_release_one:
+        as_release_one(registry)
+    started = Experiments(clock=lambda: to_micros(at(0))).start({"1": 0.1}, control="fixed")
+    store_baseline(registry, register_again(registry), baseline((2, 9)))
+    assert served(home) == {hours}
+    Experiments().stop(started.name)
+    assert served(home) == {48}
+
+
+def test_a_version_with_no_baseline_serves_and_is_compared_with_the_log_s(
+    registry, home, monkeypatch
+):
+    monkeypatch.setattr(estimate, "MAX_ROLLOUTS", 150)
+    as_release_one(registry)
+    assert served(home, "rules") and not served(home)
+    result = Models().compare("fixed", 1)
+    assert result.baseline.schedule.varied and "medians" in result.fixed_schedule[0]
+    Models().promote(1, force=True)
+    assert served(home, "model")
