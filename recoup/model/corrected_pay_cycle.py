@@ -96,7 +96,9 @@ def score_slots(
         deviation = math.sqrt(correction.variances[ROW.hours_since_decline, index])
         penalty = pessimism * GAP_PESSIMISM * deviation
         work.gap_odds[index]["odds"] = math.exp(candidates.gap_curve[index] - penalty)
-        work.gap_odds[index]["below"] = correction.edges[ROW.hours_since_decline, index] * 1.0 * HOUR
+        work.gap_odds[index]["below"] = (
+            correction.edges[ROW.hours_since_decline, index] * 1.0 * HOUR
+        )
     for column, slot in enumerate(slots):
         without_pay_cycle = log_odds(recoverable * sigmoid(candidates.margins[column]))
         corrected[column] += (1 - weight) * (without_pay_cycle - corrected[column])
@@ -194,7 +196,9 @@ def plan_with_pay_cycle(
     grid = constraint["closes"], work.slots[0]["at"], zone_offsets(inputs, query), quality
     scored = inputs, predictors, query, state, customer, work, candidates
 
-    count = pick_times(spans, (earliest, latest - 1), width, *grid, candidates.times[: _MAX_CELLS + 4])
+    count = pick_times(
+        spans, (earliest, latest - 1), width, *grid, candidates.times[: _MAX_CELLS + 4]
+    )
     candidates.times[count] = latest
     slots = range(1, count + 2)
     score_slots(*scored, slots, blend, _PESSIMISM_SHARE)
@@ -219,7 +223,7 @@ def plan_with_pay_cycle(
         step_outcomes(customer, work, slots, reached, approved)
         for step in range(len(baseline)):
             value -= work.slots[0]["boost"] * approved[step] - constraint["cost"] * reached[step]
-    return value
+    return float(value)
 
 
 @compiled_helper

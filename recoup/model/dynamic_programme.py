@@ -100,7 +100,10 @@ def plan_independent_retries(
     cost, left = as_float32(constraint["cost"] / max(recoverable, 0.02)), constraint["retries"] - 1
     _fill_values(retry, grid[:count], constraint["gap"], left, cost, tables)
 
-    first_values, first_gaps = tables.first_values[:count], candidates.table.bins[ROW.hours_since_decline]
+    first_values, first_gaps = (
+        tables.first_values[:count],
+        candidates.table.bins[ROW.hours_since_decline],
+    )
     for column in range(count):
         approval = tables.by_gap[first_gaps[column], column]
         value = _value(approval, tables.open[column], cost, tables.values[left, column])
@@ -221,7 +224,9 @@ def _explore(
     for column in range(len(times)):
         variance = tables.variances[column] + retry.variances[ROW.hours_since_decline, gaps[column]]
         hours = min((times[column] - times[column - 1]) / HOUR, BLOCK_HOURS) if column else 1.0
-        weights[column] = hours * (variance + 1e-6) * math.exp((weights[column] - best) / _TEMPERATURE)
+        weights[column] = (
+            hours * (variance + 1e-6) * math.exp((weights[column] - best) / _TEMPERATURE)
+        )
     weights /= weights.sum()
     chosen, below = 0, weights[0]
     while below <= draw and chosen < len(times) - 1:

@@ -131,13 +131,23 @@ class Model:
         scores = self.score(inputs, queries, encoded, planning["times"])
         columns = (
             *(planning[name] for name in ("times", "propensity", "keeps_baseline")),
-            *(scores.probabilities, scores.pay_cycle_weights, scores.features.astype(float).round(4)),
+            *(
+                scores.probabilities,
+                scores.pay_cycle_weights,
+                scores.features.astype(float).round(4),
+            ),
         )
         plans = []
         for permit, mass, (times, propensity, keeps_baseline, probabilities, weight, row) in zip(
-            permits, calendar_mass, zip(*(one.tolist() for one in columns), strict=True), strict=True
+            permits,
+            calendar_mass,
+            zip(*(one.tolist() for one in columns), strict=True),
+            strict=True,
         ):
-            size, features = MAX_STEPS - times.count(NEVER), dict(zip(self._features, row, strict=True))
+            size, features = (
+                MAX_STEPS - times.count(NEVER),
+                dict(zip(self._features, row, strict=True)),
+            )
             shown = {name: features[name] for name in _SHOWN + PAY_CYCLE_FEATURES * (weight > 0)}
             plan = Plan(times[:size], probabilities[:size], shown, None, propensity or None)
             reasons = self._explainer.reasons(permit, plan, features, mass, keeps_baseline)
@@ -152,7 +162,9 @@ class Model:
             row[: len(baseline)] = baseline
         # A model with no `retry` predictor does not know what is worth exploring.
         explores = bool(self._spec.retry.terms)
-        planning["draw"] = [r.draw if explores and r.draw is not None else NO_DRAW for r in requests]
+        planning["draw"] = [
+            r.draw if explores and r.draw is not None else NO_DRAW for r in requests
+        ]
         return planning
 
     def _outlook(

@@ -53,7 +53,9 @@ class Scratch(NamedTuple):
 
     @classmethod
     def allocate(cls, features: int) -> "Scratch":
-        return cls(Candidates.allocate(features), ValueTables.allocate(), new_workspace(MAX_GAP_BINS))
+        return cls(
+            Candidates.allocate(features), ValueTables.allocate(), new_workspace(MAX_GAP_BINS)
+        )
 
 
 class Scores(NamedTuple):
@@ -98,7 +100,9 @@ def plan_retries(
             current, shared = _filter(inputs, query, work.states, shared)
             prune_calendars(work.states[current], as_int(_MAX_CALENDARS), work.weights, state)
             for index in range(work.states[current]["count"]):
-                calendar_mass[number, work.states[current]["calendars"][index]] = work.weights[index]
+                calendar_mass[number, work.states[current]["calendars"][index]] = work.weights[
+                    index
+                ]
             limits = constraint, own_spans, baseline
             gain = plan_with_pay_cycle(
                 inputs, predictors, query, state, *limits, blend, work, candidates, times
@@ -130,12 +134,16 @@ def score_schedules(
         for step in range(steps):
             candidates.times[step] = times[number, step]
         if steps and blend[0] == 0:
-            _score_independent(inputs, predictors, query, blend[1], candidates, reached[:steps], probabilities)
+            _score_independent(
+                inputs, predictors, query, blend[1], candidates, reached[:steps], probabilities
+            )
         elif steps:
             current, shared = _filter(inputs, query, work.states, shared)
             state, slots = work.states[current], range(1, steps + 1)
             customer = load_customer(inputs, query, state, work)
-            score_slots(inputs, predictors, query, state, customer, work, candidates, slots, blend, 0.0)
+            score_slots(
+                inputs, predictors, query, state, customer, work, candidates, slots, blend, 0.0
+            )
             reached[0], probabilities[0] = work.slots[1]["open"], sigmoid(candidates.corrected[0])
             if steps > 1:
                 made, approved = candidates.margins, candidates.corrected

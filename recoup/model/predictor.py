@@ -143,7 +143,9 @@ def _flatten(trees: Sequence[Tree], rows: Sequence[int]) -> tuple[Array, Array, 
         return len(nodes) - 1
 
     for tree in trees:
-        listed = np.split(np.array(tree.categories, int), np.cumsum(tree.categories_sizes, dtype=int))
+        listed = np.split(
+            np.array(tree.categories, int), np.cumsum(tree.categories_sizes, dtype=int)
+        )
         roots.append(add(tree, 0, dict(zip(tree.categories_nodes, listed, strict=False)), 0))
     # The last column stands for every category that no split lists.
     goes_right = np.zeros((len(sets), max((own.max() for own in sets), default=0) + 2), np.float32)

@@ -94,7 +94,9 @@ def _effects(spec: PredictorSpec, features: Mapping[str, float]) -> Iterator[str
         index = bisect_right(spec.edges[term.axis], features[term.axis])
         if term.axis == "days_past_due":
             by_wait.append(curve)
-        elif curve[index] - sum(curve) / len(curve) > _MIN_EFFECT and (when := _when(term, features)):
+        elif curve[index] - sum(curve) / len(curve) > _MIN_EFFECT and (
+            when := _when(term, features)
+        ):
             subject = "" if term.group == CONSTANT else f" with this {group_name(term.group)}"
             yield f"Retries{subject} are approved more often {when}."
     if by_wait:

@@ -81,7 +81,10 @@ class ModelSpec(Struct, frozen=True, kw_only=True):
     def predictors(self) -> Predictors:
         specs = self.first_attempt, self.retry, self.correction, self.pay_cycle_weight
         built = [build_predictor(spec, self.features) for spec in specs]
-        if any(np.isfinite(one.edges[ROW.hours_since_decline, MAX_GAP_BINS - 1 :]).any() for one in built):
+        if any(
+            np.isfinite(one.edges[ROW.hours_since_decline, MAX_GAP_BINS - 1 :]).any()
+            for one in built
+        ):
             raise ValueError("its gaps have too many bins")
         return Predictors(built[0], built[1], built[2], built[3], self.recoverable)
 

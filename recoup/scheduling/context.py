@@ -31,10 +31,6 @@ class DecisionContext(NamedTuple):
         return sum(one.payment_id == self.payment_id for one in self.gate_input.attempts)
 
     @property
-    def explain(self) -> bool:
-        return self.request is not None and self.request.explain
-
-    @property
     def proposes_time(self) -> bool:
         """Whether the request names its own time. A manual collection proposes now."""
         request = self.request

@@ -49,9 +49,7 @@ def schedule(
 def _timing_task(context: DecisionContext, permit: Permit, deployment: Deployment) -> TimingTask:
     gate_input = context.gate_input
     strategy = deployment.strategy(customer_of(gate_input), permit)
-    return TimingTask(
-        gate_input.payment_id, permit, strategy, gate_input.proposed_at is not None, context.explain
-    )
+    return TimingTask(gate_input.payment_id, permit, strategy, gate_input.proposed_at is not None)
 
 
 def _add_shadow_times(
@@ -66,7 +64,7 @@ def _add_shadow_times(
     if not shadows:
         return
     choices = choose_times(
-        [tasks[index]._replace(strategy=strategy, explain=False) for index, strategy in shadows]
+        [tasks[index]._replace(strategy=strategy) for index, strategy in shadows]
     )
     for (index, strategy), choice in zip(shadows, choices, strict=True):
         if isinstance(choice, ChosenTime):

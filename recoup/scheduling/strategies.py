@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from recoup.domain.decisions import TimingMethod
-from recoup.model.interface import Plan, TimingModel
+from recoup.model.interface import Plan, PlanRequest, TimingModel
 from recoup.policy_gate.gate import Permit, Refusal
 from recoup.policy_gate.reasons import Reason
 from recoup.policy_gate.vocabulary import SOFT
@@ -14,6 +14,7 @@ from recoup.scheduling.baseline import fixed_times
 from recoup.scheduling.deployment import Strategy
 from recoup.scheduling.exploration import explore, explores, near_schedule
 from recoup.scheduling.heuristic import rules_time
+from recoup.scheduling.randomisation import uniform_hash
 
 logger = logging.getLogger(__name__)
 
@@ -25,7 +26,6 @@ class TimingTask(NamedTuple):
     permit: Permit
     strategy: Strategy
     proposed: bool = False
-    explain: bool = False
 
 
 class ChosenTime(NamedTuple):
@@ -97,7 +97,7 @@ def _plans(model: TimingModel | None, tasks: Sequence[TimingTask]) -> Sequence[P
     if model is None:
         return ["no_model"] * len(tasks)
     try:
-        return model.plan([task.permit for task in tasks], [task.explain for task in tasks])
+        return model.plan([_request(task) for task in tasks])
     except Exception:
         if len(tasks) > 1:
             # Plan each task alone, so that only the one that fails loses the model.
@@ -106,10 +106,19 @@ def _plans(model: TimingModel | None, tasks: Sequence[TimingTask]) -> Sequence[P
         return ["model_failed"]
 
 
+def _request(task: TimingTask) -> PlanRequest:
+    permit, baseline = task.permit, task.strategy.baseline
+    has_schedule = baseline or permit.effective.schedule.fixed_days
+    draw = uniform_hash("draw", task.payment_id, permit.state.declines) if _explores(task) else None
+    return PlanRequest(permit, fixed_times(permit, baseline) if has_schedule else (), draw)
+
+
 def _from_plan(task: TimingTask, plan: Plan | str) -> ChosenTime | Refusal:
     if isinstance(plan, Plan) and plan.times and task.permit.allows(plan.times[0]):
+        if plan.propensity:
+            return ChosenTime(int(plan.times[0]), "explore", None, plan, plan.propensity)
         if _explores(task):
-            return _explored(task, task.permit)
+            return _explored(task, near_schedule(task.permit, plan.times))
         return ChosenTime(int(plan.times[0]), "model", plan=plan)
     fallback = plan if isinstance(plan, str) else "model_failed"
     return _by_schedule(task, fallback) if task.strategy.baseline else _by_rules(task, fallback)

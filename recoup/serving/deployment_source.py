@@ -13,8 +13,7 @@ from msgspec import Struct
 
 from recoup.domain.errors import NotFoundError
 from recoup.evaluation.experiments.store import active
-from recoup.model.interface import Plan, TimingModel
-from recoup.policy_gate.gate import Permit
+from recoup.model.interface import Plan, PlanRequest, TimingModel
 from recoup.scheduling.deployment import Deployment, LoadedExperiment
 from recoup.serving.decision_service import DecisionService
 from recoup.training.registry.baselines import baselines, current_baseline
@@ -32,8 +31,8 @@ class BrokenModel:
 
     version: str
 
-    def plan(self, permits: Sequence[Permit], explain: Sequence[bool]) -> list[Plan | str]:
-        return ["model_failed"] * len(permits)
+    def plan(self, requests: Sequence[PlanRequest]) -> list[Plan | str]:
+        return ["model_failed"] * len(requests)
 
 
 class _RegistrySnapshot(Struct, frozen=True):

@@ -60,11 +60,11 @@ class Cluster:
         self,
         params: dict[str, Any],
         training: "TrainingSample",
-        validation: "TrainingSample",
+        validation: "TrainingSample | None",
         rounds: int,
         patience: int,
     ) -> "xgboost.Booster":
-        """Train XGBoost on the workers, stopping early on the validation sample."""
+        """Train XGBoost on the workers, stopping early if there is a validation sample."""
         from xgboost import dask as xgboost_dask
 
         result = xgboost_dask.train(
@@ -72,8 +72,8 @@ class Cluster:
             params,
             self._matrix(training),
             rounds,
-            evals=[(self._matrix(validation), "validation")],
-            early_stopping_rounds=patience,
+            evals=[(self._matrix(validation), "validation")] if validation else None,
+            early_stopping_rounds=patience if validation else None,
             verbose_eval=False,
         )
         booster: xgboost.Booster = result["booster"]
@@ -83,14 +83,12 @@ class Cluster:
         from dask.array import from_array
         from xgboost.dask import DaskDMatrix
 
-        from recoup.model.pay_cycle.workspace import MARGIN, MODEL_FEATURES
-
-        rows = -(-len(sample.table) // max(len(self._client.nthreads()), 1))
-        columns = (sample.table, sample.succeeded, sample.table[:, MARGIN])
-        table, succeeded, margin = (from_array(one, chunks={0: rows}) for one in columns)  # type: ignore[no-untyped-call]
-        return DaskDMatrix(
-            self._client, table, succeeded, base_margin=margin, feature_names=list(MODEL_FEATURES)
-        )
+        rows = -(-len(sample.label) // max(len(self._client.nthreads()), 1))
+        arguments = {
+            name: from_array(value, chunks={0: rows}) if isinstance(value, np.ndarray) else value  # type: ignore[no-untyped-call]
+            for name, value in sample._asdict().items()
+        }
+        return DaskDMatrix(self._client, **arguments, enable_categorical=True)
 
     def _read_partitions(
         self,

@@ -68,7 +68,7 @@ class AdditiveFit(NamedTuple):
 
 def log_losses(margins: Array, succeeded: Array) -> Array:
     signed = np.where(succeeded, -margins, margins)
-    return np.maximum(signed, 0) + np.log1p(np.exp(-abs(signed)))  # type: ignore[no-any-return]
+    return np.maximum(signed, 0) + np.log1p(np.exp(-abs(signed)))
 
 
 @dataclass
@@ -155,7 +155,9 @@ class _PosteriorMode:
         self._outcomes, self._terms = outcomes, terms
         self.recoverable_log_odds = _RECOVERABLE_MEAN
         payments = outcomes.payments
-        self._firsts = [] if payments is None else np.unique(payments, return_index=True)[1]
+        self._firsts = (
+            np.empty(0, int) if payments is None else np.unique(payments, return_index=True)[1]
+        )
 
     def derivatives(self) -> tuple[Array, Array]:
         """The log-likelihood's gradient and curvature in each row's log-odds."""
@@ -194,7 +196,9 @@ class _PosteriorMode:
                 for term, matrix, own in zip(terms, whiten, weights, strict=True)
             ]
             surprise = (log_odds - _RECOVERABLE_MEAN) / _RECOVERABLE_SD
-            by_share = surprise / _RECOVERABLE_SD - np.sum(posterior[self._firsts] - expit(log_odds))
+            by_share = surprise / _RECOVERABLE_SD - np.sum(
+                posterior[self._firsts] - expit(log_odds)
+            )
             penalty = (sum(np.sum(own**2) for own in weights) + surprise**2) / 2
             return penalty - likelihoods.sum(), np.concatenate([*gradients, [unit * by_share]])
 

@@ -86,7 +86,7 @@ def _trial(
     booster = booster[: booster.best_iteration + 1]
     before, after = (
         validation.weight * log_losses(margins, validation.label)
-        for margins in (validation.base_margin, booster.predict(_matrix(validation), True))
+        for margins in (validation.base_margin, booster.predict(_matrix(validation), output_margin=True))
     )
     helps = standard_errors(before - after) >= _MIN_STANDARD_ERRORS
     boosted = _boosted(params, booster) if helps else Boosted(params)
@@ -102,7 +102,9 @@ def _train(
     options: FitOptions,
 ) -> xgb.Booster:
     trainer = options.trainer or _train_here
-    return trainer(params | _FIXED | {"seed": options.seed}, training, validation, rounds, _PATIENCE)
+    return trainer(
+        params | _FIXED | {"seed": options.seed}, training, validation, rounds, _PATIENCE
+    )
 
 
 def _train_here(
@@ -129,5 +131,7 @@ def _matrix(sample: TrainingSample) -> xgb.DMatrix:
 def _boosted(params: dict[str, float], booster: xgb.Booster) -> Boosted:
     raw = bytes(booster.save_raw("json"))
     trees = msgspec.json.decode(raw)["learner"]["gradient_booster"]["model"]["trees"]
-    gains = {name: float(np.sum(gain)) for name, gain in booster.get_score("", "total_gain").items()}
+    gains = {
+        name: float(np.sum(gain)) for name, gain in booster.get_score("", "total_gain").items()
+    }
     return Boosted(params, msgspec.convert(trees, list[Tree]), raw, gains)

@@ -83,9 +83,12 @@ def pay_cycle_weights(
         if len(edges) >= _MAX_COHORTS:
             continue
         bins = bins_of(values, edges)
-        chosen = np.array([
-            choose(losses[:, bins == group], overall, CONFIRMED_AT) for group in range(len(edges) + 1)
-        ])
+        chosen = np.array(
+            [
+                choose(losses[:, bins == group], overall, CONFIRMED_AT)
+                for group in range(len(edges) + 1)
+            ]
+        )
         if (loss := losses[chosen[bins], np.arange(len(bins))].sum()) < lowest:
             term = Term(name, CONSTANT, _WEIGHTS[chosen][:, None].tolist())
             spec = PredictorSpec(terms=[term], edges={name: edges.tolist(), CONSTANT: []})
@@ -109,7 +112,7 @@ def confirmed_paydays(
         priors = by_market * ~removed[:, None, :, None]
         short, remaining = (own[:, :, 1:].sum((2, 3), keepdims=True) for own in (by_market, priors))
         priors[:, :, 1:] *= short / remaining
-        return losses_under(priors.reshape(type_priors.shape)) - losses  # type: ignore[no-any-return]
+        return losses_under(priors.reshape(type_priors.shape)) - losses
 
     if standard_errors(gains(np.tile(dated, (len(by_market), 1)))) < CONFIRMED_AT:
         return {}

@@ -69,7 +69,9 @@ def gap_axis(expect_cool_offs: bool) -> Axis:
     loss, spread, between_groups = np.transpose(list(_GAP_STEPS.values()))
     sooner = np.triu(np.ones((len(loss) + 1, len(loss))))
     mean = -sooner @ loss * expect_cool_offs
-    return Axis(np.array(list(_GAP_STEPS)), sooner * spread, sooner * between_groups, mean, True, True)
+    return Axis(
+        np.array(list(_GAP_STEPS)), sooner * spread, sooner * between_groups, mean, True, True
+    )
 
 
 def cyclic_axis(values: range, reach: float) -> Axis:
@@ -97,6 +99,7 @@ def retry_number_axis() -> Axis:
 
 def score_axis(scores: Array) -> Axis:
     """Another model's log-odds, in even bins over their usual range: a slope plus a random walk."""
-    edges = np.linspace(*np.quantile(scores, [0.01, 0.99]), 31)
+    low, high = np.quantile(scores, [0.01, 0.99])
+    edges = np.linspace(low, high, 31)
     walk = 0.06 * np.tril(np.ones((32, 31)), -1)
     return _axis(edges, np.column_stack([walk, np.linspace(0, 2, 32)]), required=True)

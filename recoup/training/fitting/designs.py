@@ -55,11 +55,17 @@ def _encoded_feature(
     numbers = [value for value in values if isinstance(value, float)]
     if numbers and len(numbers) >= _NUMERIC_SHARE * (len(values) - values.count(None)):
         often_missing = len(values) - len(numbers) >= _MIN_MISSING
-        missing = MISSING_NUMBER if often_missing else max(float(np.median(numbers)), MISSING_NUMBER)
+        missing = (
+            MISSING_NUMBER if often_missing else max(float(np.median(numbers)), MISSING_NUMBER)
+        )
         return EncodedFeature(name, None, min(missing, -MISSING_NUMBER))
-    counts = Counter(value for value, _ in set(zip(map(category_of, values), customers, strict=True)))
+    counts = Counter(
+        value for value, _ in set(zip(map(category_of, values), customers, strict=True))
+    )
     common = sorted((-n, value) for value, n in counts.items() if value and n >= MIN_CUSTOMERS)
-    return EncodedFeature(name, {value: n for n, (_, value) in enumerate(common[:MAX_CATEGORIES], 1)})
+    return EncodedFeature(
+        name, {value: n for n, (_, value) in enumerate(common[:MAX_CATEGORIES], 1)}
+    )
 
 
 class Designs:

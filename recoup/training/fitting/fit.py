@@ -103,11 +103,18 @@ class _Fit:
     """A model in the making. Each step adds to `parts`."""
 
     def __init__(
-        self, history: History, observed: Observations, parts: Parts, options: FitOptions, until: int
+        self,
+        history: History,
+        observed: Observations,
+        parts: Parts,
+        options: FitOptions,
+        until: int,
     ) -> None:
         self._history, self._observed, self._until = history, observed, until
         # Two predictors share the time for tuning.
-        self._options = replace(options, tune_seconds=options.tune_seconds and options.tune_seconds / 2)
+        self._options = replace(
+            options, tune_seconds=options.tune_seconds and options.tune_seconds / 2
+        )
         self._designs, self.parts = Designs(parts.spec.encoded), parts
         self.predictors: dict[str, FittedPredictor] = {}
 
@@ -128,7 +135,11 @@ class _Fit:
         fewest = np.bincount(attempts.succeeded, minlength=2).min()
         customers = np.unique(attempts.rows["first"], return_inverse=True)[1]
         held_out = customers % 6 == 5
-        if fewest < _MIN_FIRST_ATTEMPTS or not held_out.any() or self._options.components == "pay_cycles":
+        if (
+            fewest < _MIN_FIRST_ATTEMPTS
+            or not held_out.any()
+            or self._options.components == "pay_cycles"
+        ):
             return
         columns = attempts.columns(self.parts, with_pay_cycle=False)
         training, validation = (
@@ -139,14 +150,19 @@ class _Fit:
             for own in (~held_out, held_out)
         )
         options = replace(self._options, tune_seconds=None)
-        self._add("first_attempt", fit_predictor(self._designs.first_attempt(), training, validation, options))
+        self._add(
+            "first_attempt",
+            fit_predictor(self._designs.first_attempt(), training, validation, options),
+        )
 
     def select(self, training: Attempts, held_out: Attempts) -> dict[str, float]:
         """Fit the retry predictors, and weigh them. Returns the held-out loss of each."""
         components, designs = self._options.components, self._designs
         if components == "pay_cycles":
             return {}
-        earlier, later = (one.columns(self.parts, components == "both") for one in (training, held_out))
+        earlier, later = (
+            one.columns(self.parts, components == "both") for one in (training, held_out)
+        )
         design = designs.retry(earlier["first_attempt_score"], corrects_pay_cycle=False)
         samples = training.retry_sample(earlier), held_out.retry_sample(later)
         self._add("retry", fit_predictor(design, *samples, self._options))
@@ -159,7 +175,9 @@ class _Fit:
         self._add("correction", fit_predictor(design, *samples, self._options))
         without, with_it = (held_out.scores(self.parts, w).probabilities[:, 0] for w in (0, 1))
         cohorts = {name: later[name] for name in designs.cohorts}
-        weights = pay_cycle_weights(held_out.succeeded, without, with_it, cohorts, designs.categorical)
+        weights = pay_cycle_weights(
+            held_out.succeeded, without, with_it, cohorts, designs.categorical
+        )
         self.parts = self.parts.with_spec(pay_cycle_weight=weights)
         if np.any(weights.terms[0].values):
             self._confirm_paydays(held_out)
@@ -177,19 +195,28 @@ class _Fit:
             self.fit_pay_cycle(np.ones(len(self._observed.rows), bool))
         attempts = self.attempts(retries)
         columns = attempts.columns(self.parts, uses_pay_cycle)
-        for name, sample in (("retry", attempts.retry_sample), ("correction", attempts.correction_sample)):
+        for name, sample in (
+            ("retry", attempts.retry_sample),
+            ("correction", attempts.correction_sample),
+        ):
             if earlier := self.predictors.get(name):
                 design = self._designs.retry(columns["first_attempt_score"], name == "correction")
                 self._add(name, refit_predictor(design, sample(columns), earlier, self._options))
 
     def _confirm_paydays(self, held_out: Attempts) -> None:
-        bare = Parts.empty().with_spec(population=self.parts.spec.population, encoded=self.parts.spec.encoded)
+        bare = Parts.empty().with_spec(
+            population=self.parts.spec.population, encoded=self.parts.spec.encoded
+        )
 
         def losses_under(priors: Array) -> Array:
             parts = bare._replace(pay_cycle=self.parts.pay_cycle._replace(type_priors=priors))
-            return log_losses(held_out.scores(parts).features[:, ROW.habit_margin], held_out.succeeded)
+            return log_losses(
+                held_out.scores(parts).features[:, ROW.habit_margin], held_out.succeeded
+            )
 
-        paydays = confirmed_paydays(self.parts.pay_cycle.type_priors, held_out.cohorts, losses_under)
+        paydays = confirmed_paydays(
+            self.parts.pay_cycle.type_priors, held_out.cohorts, losses_under
+        )
         self.parts = self.parts.with_spec(paydays=paydays)
 
     def _add(self, name: str, predictor: FittedPredictor) -> None:

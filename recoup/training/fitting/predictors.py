@@ -147,7 +147,10 @@ class _Terms:
         spec = PredictorSpec(
             tuple(self._design.tree_features),
             boosted.trees,
-            [Term(*key, table.round(4).tolist(), key in confirmed) for key, table in tables.items()],
+            [
+                Term(*key, table.round(4).tolist(), key in confirmed)
+                for key, table in tables.items()
+            ],
             {name: self._edges[name].tolist() for name in used},
             {name: own.round(6).tolist() for name, own in variances.items()},
         )

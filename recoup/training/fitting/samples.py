@@ -61,12 +61,17 @@ def first_attempts(rows: Array) -> Array:
 class Attempts:
     """Some of a history's observations, ready to be scored by any model of the same features."""
 
-    def __init__(self, history: History, observed: Observations, indices: Array, parts: Parts) -> None:
+    def __init__(
+        self, history: History, observed: Observations, indices: Array, parts: Parts
+    ) -> None:
         self.rows = rows = observed.rows[indices]
         self.succeeded = rows["answer"] == APPROVED
         # A first attempt follows nothing, and is described by its own row.
         known = np.where(rows["follows"] == NONE, indices, rows["follows"])
-        self._inputs, self._queries = Model(parts).inputs(history, observed), observed.queries(known)
+        self._inputs, self._queries = (
+            Model(parts).inputs(history, observed),
+            observed.queries(known),
+        )
         self._encoded = encode(parts.spec.encoded, history, observed.rows[known])
         self.cohorts = self._inputs.profiles["cohort"][rows["profile"]]
         # Retries belong together as far back as the same payment method was being retried.
