@@ -13,7 +13,7 @@ from recoup.evaluation.experiments.sequential import ExperimentSize
 from recoup.evaluation.promotion import WorseVersionError
 from recoup.training.registry import changes
 from tests.support.records import policy
-from tests.support.trained import copy_trained_home, register_again, run
+from tests.support.trained import SCHEDULE, copy_trained_home, register_again, run
 
 
 @pytest.fixture
@@ -119,11 +119,12 @@ def test_force_ends_a_trial_and_a_rollback_never_stops_a_traffic_pin(registry):
     assert [one.name for one in store.active(registry.state())] == [pin.name]
 
 
-def test_the_command_compares_with_what_serves_now(registry, monkeypatch):
+def test_the_command_compares_with_what_serves_now(registry, home, monkeypatch):
     monkeypatch.setattr(estimate, "MAX_ROLLOUTS", 150)
     run("promote", 1, "--force")
     register_again(registry)
-    done = json.loads(run("promote", 2, "--json").stdout)
+    (file := home / "policy.toml").write_text(f'version = "test"\n{SCHEDULE}')
+    done = json.loads(run("promote", 2, "--policy", file, "--json").stdout)
     assert (done["outcome"], done["comparison"]["a"]["name"]) == ("on_trial", "version 1")
     assert done["comparison"]["difference"]["net_value"] == {"value": 0, "low": 0, "high": 0}
     assert f"2 has {done['share']:.0%}" in run("models").stdout

@@ -39,7 +39,13 @@ def infer_baseline(
     if previous is None:
         return found
     needed = _STRICT_ADHERENCE if model_served else 0
-    if found and not found.schedule.varied and found.adherence >= needed:
+    enough = min(previous.payments, _MIN_PERIOD_PAYMENTS)
+    if (
+        found
+        and not found.schedule.varied
+        and found.adherence >= needed
+        and found.payments >= enough
+    ):
         return found
     earlier = _fit(sequences.take(sequences.failed_at <= to_micros(previous.until)))
     if earlier and 2 * earlier.payments >= previous.payments:
