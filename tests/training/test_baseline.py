@@ -87,6 +87,11 @@ def test_after_a_change_of_schedule_the_new_one_is_the_baseline(new):
     assert baseline.since > at(9 * 30 * DAY)
 
 
+def test_retries_spread_over_most_of_a_day_keep_their_typical_delays():
+    baseline = inferred(payments(on_days(*USUAL, jitter=20)))
+    assert baseline.schedule.days == pytest.approx([day + 10 / 24 for day in USUAL], abs=0.15)
+
+
 def test_random_retries_give_medians_and_no_segments():
     log = [
         a for k, c in enumerate(("US", "DE", "FR")) for a in payments(at_random, seed=k, country=c)
@@ -130,8 +135,9 @@ def test_a_model_s_retries_do_not_replace_the_baseline_even_with_no_decision_ids
     assert (alone.schedule, alone.inherited) == (first.schedule, True)
 
 
-def test_a_model_s_last_months_are_left_out_with_no_earlier_version_to_go_by():
-    baseline = inferred(payments(on_days(*USUAL)) + payments(at_random, (12, 18), 300))
+@pytest.mark.parametrize("model", [at_random, nearly_regular])
+def test_a_model_s_last_months_are_left_out_with_no_earlier_version_to_go_by(model):
+    baseline = inferred(payments(on_days(*USUAL), count=1200) + payments(model, (12, 18)))
     assert baseline.schedule.days == USUAL and baseline.until < at(12.5 * 30 * DAY)
 
 

@@ -64,7 +64,21 @@ def _finished(sequences: RetrySequences, history: History) -> RetrySequences:
 
 
 def _fit(sequences: RetrySequences) -> Baseline | None:
-    period = sequences.take(_latest_period(sequences))
+    """Fit the latest schedule, unless it is kept clearly less strictly than the one before it.
+
+    Short periods are too noisy to tell a nearly regular model from a change of schedule.
+    """
+    rows = _latest_period(sequences)
+    latest = _fit_period(sequences.take(rows))
+    if latest and latest.adherence < _STRICT_ADHERENCE and (rows.start or 0) > _MIN_PERIOD_PAYMENTS:
+        earlier = _fit(sequences.take(slice(rows.start)))
+        error = np.sqrt(latest.adherence * (1 - latest.adherence) / latest.payments)
+        if earlier and earlier.adherence - latest.adherence > _ADHERENCE_DROP / 2 + 2 * error:
+            return earlier
+    return latest
+
+
+def _fit_period(period: RetrySequences) -> Baseline | None:
     segments = fit_segments(period)
     if not segments or not segments[-1].schedule.days:
         return None
