@@ -10,6 +10,7 @@ import argparse
 from collections import defaultdict
 from collections.abc import Iterator
 from itertools import product
+from typing import Any
 
 import numpy as np
 
@@ -22,11 +23,27 @@ from recoup.scheduling.deployment import Deployment
 from recoup.simulation.backtest import Backtest, BacktestResult
 from recoup.simulation.merchant import Merchant
 from recoup.simulation.simulate import simulate
-from recoup.simulation.worlds import WORLDS
+from recoup.simulation.worlds import WORLD_NAMES, WORLDS
 from recoup.training.fitting import FitOptions, fit_model
 
 BUDGETS = {"4/28": (4, 28), "8/14": (8, 14)}
 LOGS = {"explored": 1.0, "fixed": 0.0}
+ABLATION_HELP = "also fit the trees alone and the pay cycles alone"
+
+
+def model_variants(ablation: bool) -> dict[str, dict[str, Any]]:
+    """Return the `FitOptions` fields of each model to fit, by name. The full model is last."""
+    if not ablation:
+        return {"model": {}}
+    names = {"trees": "trees", "pay cycles": "pay_cycles", "model": "both"}
+    return {name: {"components": components} for name, components in names.items()}
+
+
+def print_row(cells: dict[str, str], header: bool) -> None:
+    """Print a row of a Markdown table."""
+    if header:
+        print(f"| {' | '.join(cells)} |\n{'|---' * len(cells)}|")
+    print(f"| {' | '.join(cells.values())} |", flush=True)
 
 
 def sample_customers(history: History, failed_payments: int, seed: int) -> Array:
@@ -56,10 +73,10 @@ def run_strategies(
         yield "greedy", backtest.run(Deployment(classifier))
         classifier.paced = True
         yield "paced", backtest.run(Deployment(classifier))
-    for size in args.sizes:
-        options = FitOptions(customers=sample_customers(history, size, seed))
+    for size, (name, fields) in product(args.sizes, model_variants(args.ablation).items()):
+        options = FitOptions(customers=sample_customers(history, size, seed), **fields)
         yield (
-            f"model, {size or 'all'}",
+            f"{name}, {size or 'all'}",
             backtest.run(Deployment(fit_model(history, policy, options).model)),
         )
 
@@ -88,7 +105,7 @@ def main() -> None:
     parser.add_argument(
         "--worlds",
         nargs="+",
-        choices=WORLDS,
+        choices=WORLD_NAMES,
         default=list(WORLDS),
         help="the scenarios to simulate",
     )
@@ -120,6 +137,7 @@ def main() -> None:
         default=[1000, 10_000, 0],
         help="the numbers of failed payments to train on; 0 means the whole log",
     )
+    parser.add_argument("--ablation", action="store_true", help=ABLATION_HELP)
     args = parser.parse_args()
     for number, (world, budget, log) in enumerate(product(args.worlds, args.budgets, args.logs)):
         results = defaultdict(list)
@@ -127,9 +145,7 @@ def main() -> None:
             for name, run in run_strategies(world, budget, log, seed, args):
                 results[name].append(run)
         cells = {"world": world, "retries/days": budget, "log": log} | table_row(results)
-        if not number:
-            print(f"| {' | '.join(cells)} |\n{'|---' * len(cells)}|")
-        print(f"| {' | '.join(cells.values())} |", flush=True)
+        print_row(cells, header=not number)
 
 
 if __name__ == "__main__":

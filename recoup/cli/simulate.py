@@ -5,7 +5,7 @@ from pathlib import Path
 import click
 
 from recoup.cli.common import json_option, print_json, progress
-from recoup.simulation.worlds import WORLDS
+from recoup.simulation.worlds import WORLD_NAMES
 
 
 def _parse_days(
@@ -26,9 +26,10 @@ def _parse_days(
 )
 @click.option(
     "--world",
-    type=click.Choice(list(WORLDS), case_sensitive=False),
+    type=click.Choice(WORLD_NAMES, case_sensitive=False),
     default="default",
-    help="The scenario, which sets where customers live and when they are paid.",
+    help="The scenario, which sets where customers live and when they are paid."
+    " With random, the seed also draws the effects that decide which retries succeed.",
 )
 @click.option(
     "--retries", default=8, help="The number of retries, spread evenly over the retry window."
@@ -66,6 +67,7 @@ def simulate(
     """Write a simulated attempt log to OUT, which ends in .csv, .parquet or .jsonl."""
     from recoup.simulation import simulate as simulator
     from recoup.simulation.merchant import Merchant
+    from recoup.simulation.random_world import RandomWorld
     from recoup.simulation.write import check_destination, events_path, write_log
 
     check_destination(out, overwrite)
@@ -76,13 +78,20 @@ def simulate(
     )
     progress(f"Writing {simulation.attempts:,} attempts")
     write_log(simulation, out)
+    drawn = simulation.truth.world
+    effects = drawn.describe() if isinstance(drawn, RandomWorld) else []
     if as_json:
-        print_json(
-            {"log": str(out), "events": str(events_path(out)), "attempts": simulation.attempts}
-        )
+        written = {
+            "log": str(out),
+            "events": str(events_path(out)),
+            "attempts": simulation.attempts,
+        }
+        print_json(written | ({"effects": effects} if effects else {}))
     else:
         click.echo(f"Wrote {simulation.attempts:,} simulated attempts to {out}")
         click.echo(f"Wrote their events to {events_path(out)}; read them with --events")
+        if effects:
+            click.echo("\n  ".join([f"The merchant that seed {seed} drew:", *effects]))
 
 
 COMMANDS = [simulate]

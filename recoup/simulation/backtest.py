@@ -36,7 +36,8 @@ _DECISIONS_PER_BATCH = 500
 class BacktestResult:
     """The outcome of each failed payment, in the same order for every strategy.
 
-    `value` and `retry_cost` are in US dollars. `entries` lists every simulated attempt and event.
+    `value` and `retry_cost` are in US dollars. `entries` lists every simulated attempt and event,
+    and `Simulation.after` adds them to the log.
     """
 
     customer: Array

@@ -79,7 +79,7 @@ NextRetry: TypeAlias = Callable[[Array, Journal], Array]
 def charge(truth: GroundTruth, invoices: Array, at: Array, journal: Journal) -> Array:
     """Charge each invoice and update it in place. Return the invoices that are still unpaid."""
     details_changed = invoices["card_updated"] & is_hard_decline(invoices["cause"])
-    invoices["cause"] = truth.outcome(invoices, at)
+    truth.authorise(invoices, at)
     invoices["known_at"] = truth.outcome_known_at(invoices, at)
     invoices["last_attempt_at"] = at
     invoices["attempts"] += 1

@@ -68,12 +68,12 @@ class Merchant:
         earliest = np.where(
             careless_draw < self.careless,
             invoices["known_at"] + HOUR,
-            _earliest_compliant_retry(truth, invoices),
+            earliest_compliant_retry(truth, invoices),
         )
         return np.asarray(np.maximum(at // SECOND * SECOND, earliest))
 
 
-def _earliest_compliant_retry(truth: GroundTruth, invoices: Array) -> Array:
+def earliest_compliant_retry(truth: GroundTruth, invoices: Array) -> Array:
     """Return the earliest retry time that breaks no rule, or FOREVER if no retry is allowed."""
     customer, cause, attempts = invoices["customer"], invoices["cause"], invoices["attempts"]
     uses_bank_debit = truth.customers.uses_bank_debit[customer]

@@ -14,7 +14,8 @@ from recoup.simulation.worlds import Market, World
 NETWORKS = ("visa", "mastercard", "amex")
 PROCESSORS = ("stripe", "adyen", "braintree", "checkout")
 FUNDING_TYPES = ("debit", "credit", "prepaid")
-ISSUERS_PER_MARKET = 8
+ISSUER_NAMES = ("Alder", "Birch", "Cedar", "Elm", "Hazel", "Larch", "Maple", "Rowan")
+ISSUERS_PER_MARKET = len(ISSUER_NAMES)
 PRICES_USD = (9, 15, 29, 49, 99)
 DAYS_PER_MONTH = 30.4
 

@@ -15,10 +15,9 @@ from recoup.numeric.arrays import Array
 from recoup.numeric.grouping import group_rows
 from recoup.simulation.codes import codes_for
 from recoup.simulation.dunning import EntryKind, is_attempt
-from recoup.simulation.population import FUNDING_TYPES, ISSUERS_PER_MARKET, NETWORKS, PROCESSORS
+from recoup.simulation.population import FUNDING_TYPES, ISSUER_NAMES, NETWORKS, PROCESSORS
 from recoup.simulation.truth import Cause, GroundTruth
 
-_ISSUER_NAMES = ("Alder", "Birch", "Cedar", "Elm", "Hazel", "Larch", "Maple", "Rowan")
 _TIMESTAMP = pa.timestamp("us", "UTC")
 
 
@@ -36,9 +35,7 @@ def attempt_table(truth: GroundTruth, entries: Array, known_by: int = FOREVER) -
     cause = np.where(pending, Cause.APPROVED, rows["cause"])
     # An index into `methods`: 0 is a card, and each market's bank debit follows.
     method_index = np.where(by_debit, market + 1, 0)
-    issuers = [
-        f"{bank} Bank {m.country}" for m in markets for bank in _ISSUER_NAMES[:ISSUERS_PER_MARKET]
-    ]
+    issuers = [f"{bank} Bank {m.country}" for m in markets for bank in ISSUER_NAMES]
     methods = ["card", *(m.bank_debit or "card" for m in markets)]
     return pa.table(
         {
@@ -68,6 +65,7 @@ def attempt_table(truth: GroundTruth, entries: Array, known_by: int = FOREVER) -
             "resolved_at": pa.array(rows["known_at"], _TIMESTAMP, mask=~by_debit | pending),
             "details_changed": pa.array(rows["details_changed"]),
             "billing_period_days": np.full(len(rows), 30, np.int16),
+            **{f"attributes.{name}": values for name, values in truth.attributes(rows).items()},
         }
     )
 

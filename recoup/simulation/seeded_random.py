@@ -25,6 +25,10 @@ class SeededRandom:
             state = _splitmix64(state + key.astype(np.uint64))
         return ((state >> np.uint64(12)) + 0.5) / 2**52
 
+    def choice(self, stream: str, shares: list[float], *keys: Array) -> Array:
+        """Draw an index into `shares`, which add up to 1, for each row of `keys`."""
+        return np.digitize(self.uniform(stream, *keys), np.cumsum(shares)[:-1])
+
     def exponential(self, stream: str, rate: float, *keys: Array) -> Array:
         """Draw a waiting time for each row of `keys`. The cap keeps it finite at a rate of 0."""
         return np.minimum(-np.log(self.uniform(stream, *keys)) / max(rate, 1e-12), 1e5)

@@ -18,9 +18,11 @@ from recoup.simulation.dunning import (
     run_dunning,
 )
 from recoup.simulation.merchant import Merchant
+from recoup.simulation.random_truth import RandomTruth
+from recoup.simulation.random_world import RandomWorld, draw_world
 from recoup.simulation.records import attempt_frame, attempt_table, events_of
 from recoup.simulation.truth import GroundTruth, is_hard_decline
-from recoup.simulation.worlds import world_named
+from recoup.simulation.worlds import RANDOM_WORLD, World, world_named
 
 FIRST_MONTH = "2024-07"
 MAX_MONTHS, MAX_INVOICES = 24, 30_000_000
@@ -33,7 +35,8 @@ class Simulation:
     """A simulated billing history.
 
     `entries` holds all that happened before `ends_at`, in time order. `next_invoices` are the
-    following month's invoices, which a `Backtest` collects.
+    following month's invoices, which a `Backtest` collects. `later_entries` are what will still
+    happen to the invoices in `entries`.
     """
 
     truth: GroundTruth
@@ -41,6 +44,7 @@ class Simulation:
     entries: Array
     ends_at: int
     next_invoices: Array
+    later_entries: Array
 
     @property
     def attempts(self) -> int:
@@ -54,8 +58,31 @@ class Simulation:
         billed = billed[np.argsort(billed["customer"])]
         invoices = self.truth.invoices(billed["customer"], month)
         invoices["card"] = billed["card"]
-        earlier = self.entries[self.entries["at"] < starts_at]
-        return Simulation(self.truth, self.merchant, earlier, starts_at, invoices)
+        entries = np.concatenate([self.entries, self.later_entries])
+        issued = entries[entries["number"] < month * len(self.truth.customers.market)]
+        return _until(month, self.truth, self.merchant, issued, invoices)
+
+    def after(self, retried: Array) -> "Simulation":
+        """Move on a month, with the entries of a backtest in the log, as retraining would see it.
+
+        Payments that the backtest left out follow the merchant's schedule.
+        """
+        truth, invoices, size = self.truth, self.next_invoices, len(self.truth.customers.market)
+        month = int(
+            (np.datetime64(self.ends_at, "us").astype("M8[M]") - truth.first_month).astype(int)
+        )
+        if month >= truth.months:
+            raise InvalidInputError(
+                f"only {truth.months} months were simulated; simulate more, then call before()"
+            )
+        others = invoices[np.isin(invoices["number"], retried["number"], invert=True)]
+        entries = np.concatenate([_collect(truth, self.merchant, others), retried])
+        subscribed, cards = truth.customers.signup_month > month, np.zeros(size, np.int32)
+        cards[invoices["customer"]] = invoices["card"]
+        _update_subscriptions(truth, entries, subscribed, cards)
+        entries = np.concatenate([self.entries, self.later_entries, entries])
+        next_invoices = _issue_invoices(truth, month + 1, subscribed, cards)
+        return _until(month + 1, truth, self.merchant, entries, next_invoices)
 
     @cached_property
     def log(self) -> Log:
@@ -68,7 +95,7 @@ def simulate(
     *,
     months: int = 12,
     seed: int = 0,
-    world: str = "default",
+    world: str | World = "default",
     merchant: Merchant | None = None,
 ) -> Simulation:
     """Simulate monthly subscriptions. About one invoice in twelve fails at its first attempt."""
@@ -79,23 +106,35 @@ def simulate(
         )
     if not 0 <= seed < 2**32:
         raise InvalidInputError(f"the seed must be between 0 and {2**32 - 1}")
-    truth = GroundTruth.create(world_named(world), customers, FIRST_MONTH, months, seed)
+    if isinstance(world, str):
+        world = draw_world(seed) if world == RANDOM_WORLD else world_named(world)
+    truth_type = RandomTruth if isinstance(world, RandomWorld) else GroundTruth
+    truth = truth_type.create(world, customers, FIRST_MONTH, months, seed)
     merchant, monthly_entries = merchant or Merchant(), []
     subscribed, cards = np.ones(customers, bool), np.zeros(customers, np.int32)
-
-    def issue_invoices(month: int) -> Array:
-        billed = np.flatnonzero(subscribed & (truth.customers.signup_month <= month))
-        invoices = truth.invoices(billed, month)
-        invoices["card"] = cards[billed]
-        return invoices
-
     for month in range(months):
-        monthly_entries.append(_collect(truth, merchant, issue_invoices(month)))
+        invoices = _issue_invoices(truth, month, subscribed, cards)
+        monthly_entries.append(_collect(truth, merchant, invoices))
         _update_subscriptions(truth, monthly_entries[-1], subscribed, cards)
-    entries, ends_at = np.concatenate(monthly_entries), truth.month_start(months)
-    order = np.argsort(entries["at"], kind="stable")
-    order = order[entries["at"][order] < ends_at]
-    return Simulation(truth, merchant, entries.take(order), ends_at, issue_invoices(months))
+    next_invoices = _issue_invoices(truth, months, subscribed, cards)
+    return _until(months, truth, merchant, np.concatenate(monthly_entries), next_invoices)
+
+
+def _until(
+    month: int, truth: GroundTruth, merchant: Merchant, entries: Array, next_invoices: Array
+) -> Simulation:
+    """Return the simulation at the start of `month`, given the entries of all earlier invoices."""
+    ends_at = truth.month_start(month)
+    entries = entries.take(np.argsort(entries["at"], kind="stable"))
+    earlier, later = np.split(entries, [np.searchsorted(entries["at"], ends_at)])
+    return Simulation(truth, merchant, earlier, ends_at, next_invoices, later)
+
+
+def _issue_invoices(truth: GroundTruth, month: int, subscribed: Array, cards: Array) -> Array:
+    billed = np.flatnonzero(subscribed & (truth.customers.signup_month <= month))
+    invoices = truth.invoices(billed, month)
+    invoices["card"] = cards[billed]
+    return invoices
 
 
 def _collect(truth: GroundTruth, merchant: Merchant, invoices: Array) -> Array:

@@ -5,6 +5,7 @@ Times are microseconds since the Unix epoch.
 
 from dataclasses import dataclass
 from enum import IntEnum
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -74,6 +75,7 @@ INVOICE = np.dtype(
         ("known_at", "i8"),  # When the merchant learns the last attempt's outcome.
         ("card_update_at", "i8"),
         ("card_updated", "?"),
+        ("draw", "f8"),  # In the random world, a charge succeeds if its chance is above this.
     ],
     align=True,
 )
@@ -83,7 +85,8 @@ INVOICE = np.dtype(
 class GroundTruth:
     """The simulated customers, and the rules that decide the outcome of charging them.
 
-    `first_day` is day 0 of the customers' daily arrays, in days since the Unix epoch.
+    `first_day` is day 0 of the customers' daily arrays, in days since the Unix epoch. `months` is
+    how many months the log may cover.
     """
 
     world: World
@@ -91,6 +94,7 @@ class GroundTruth:
     random: SeededRandom
     first_month: np.datetime64
     first_day: int
+    months: int
 
     @classmethod
     def create(cls, world: World, size: int, start: str, months: int, seed: int) -> "GroundTruth":
@@ -102,21 +106,33 @@ class GroundTruth:
         )
         customers = generate_customers(world, size, months, dates, seed)
         first_day = int(dates[0].astype(np.int64))
-        return cls(world, customers, SeededRandom(seed), first_month, first_day)
+        return cls(world, customers, SeededRandom(seed), first_month, first_day, months)
 
     def month_start(self, month: int) -> int:
         return int((self.first_month + month).astype("M8[us]").astype(np.int64))
+
+    def due_at(self, customer: Array, month: Array | int) -> Array:
+        starts_at = (self.first_month + np.asarray(month)).astype("M8[us]").astype(np.int64)
+        day, time = self.customers.billing_day[customer], self.customers.billing_time[customer]
+        return np.asarray(starts_at + day * DAY + time)
+
+    def local_time(self, customer: Array, at: Array) -> Array:
+        market = self.customers.market[customer]
+        return np.asarray(at + self.customers.utc_offset[market, at // DAY - self.first_day])
+
+    def delay(self, stream: str, rate_per_day: float, number: Array) -> Array:
+        """Draw how long each invoice waits for something that happens at this rate."""
+        return _days_to_micros(self.random.exponential(stream, rate_per_day, number))
+
+    def attributes(self, entries: Array) -> dict[str, Array]:
+        """Return the merchant's own columns, as they stood at each attempt."""
+        return {}
 
     def invoices(self, customer: Array, month: int) -> Array:
         """Issue the month's INVOICE to each of these customers."""
         world, random = self.world, self.random
         number = month * len(self.customers.market) + customer
-        due_at = self.month_start(month) + self.customers.billing_day[customer] * DAY
-        due_at += self.customers.billing_time[customer]
-
-        def delay(stream: str, rate_per_day: float) -> Array:
-            return _days_to_micros(random.exponential(stream, rate_per_day, number))
-
+        due_at, delay = self.due_at(customer, month), partial(self.delay, number=number)
         invoices = np.zeros(len(customer), INVOICE)
         invoices["number"], invoices["customer"], invoices["due_at"] = number, customer, due_at
         already_invalid = random.uniform("bad card", number) < world.invalid_card_probability
@@ -136,14 +152,15 @@ class GroundTruth:
         invoices["last_attempt_at"], invoices["card_update_at"] = NEVER, FOREVER
         return invoices
 
+    def authorise(self, invoices: Array, at: Array) -> None:
+        """Set each invoice's cause to the outcome of charging it at `at`."""
+        invoices["cause"] = self.outcome(invoices, at)
+
     def outcome(self, invoices: Array, at: Array) -> Array:
         """Return the Cause that each invoice would get if it were charged at `at`."""
         customer, same_card = invoices["customer"], ~invoices["card_updated"]
         by_card = ~self.customers.uses_bank_debit[customer]
-        if self.world.timing_matters:
-            cause = self._time_dependent_outcome(invoices, at)
-        else:
-            cause = self._time_independent_outcome(invoices)
+        cause = self._soft_outcome(invoices, at)
         cause[invoices["account_abandoned"] & same_card] = Cause.INSUFFICIENT_FUNDS
         # A bank debit has no soft decline other than insufficient funds.
         cause = np.where(by_card | (cause == Cause.INSUFFICIENT_FUNDS), cause, Cause.APPROVED)
@@ -167,11 +184,15 @@ class GroundTruth:
         advice = customers.issuers.funds_advice[customers.issuer[customer]]
         return np.where(is_mastercard, advice, 0)
 
+    def _soft_outcome(self, invoices: Array, at: Array) -> Array:
+        if self.world.timing_matters:
+            return self._time_dependent_outcome(invoices, at)
+        return self._time_independent_outcome(invoices)
+
     def _time_dependent_outcome(self, invoices: Array, at: Array) -> Array:
         customers, uniform, customer = self.customers, self.random.uniform, invoices["customer"]
         issuers, issuer = customers.issuers, customers.issuer[customer]
-        market = customers.market[customer]
-        local_time = at + customers.utc_offset[market, at // DAY - self.first_day]
+        market, local_time = customers.market[customer], self.local_time(customer, at)
         day, hour = local_time // DAY - self.first_day, local_time % DAY / HOUR
 
         # Pay arrives at the issuer's posting hour. Money is spent between 09:00 and 22:00.

@@ -73,29 +73,32 @@ JP = Market("JP", "Asia/Tokyo", "JPY", 150, {"day_25": 7, "day_10": 2, "month_en
 SA = Market("SA", "Asia/Riyadh", "SAR", 375, {"day_27": 7, "month_end": 2}, weekend=(4, 5))
 CZ = Market("CZ", "Europe/Prague", "CZK", 2200, {"own_day": 9, "irregular": 1})
 
-_DEFAULT_MARKETS = [(US, 6.0), (GB, 2.0), (DE, 2.0)]
+DEFAULT_MARKETS = [(US, 6.0), (GB, 2.0), (DE, 2.0)]
 WORLDS = {
     "default": World(
-        "The United States, Britain and Germany, with cards and bank debits", _DEFAULT_MARKETS
+        "The United States, Britain and Germany, with cards and bank debits", DEFAULT_MARKETS
     ),
     "latam": World("Brazil's fifth business day and Mexico's quincena", [(BR, 1), (MX, 1)]),
     "asia": World("Japan's 25th, and Saudi Arabia's Sunday to Thursday week", [(JP, 1), (SA, 1)]),
     "own-day": World("Each customer has their own payday, from the 5th to the 14th", [(CZ, 1)]),
     "irregular": World(
-        "Income follows no calendar", _DEFAULT_MARKETS, pay_schedules={"irregular": 1}
+        "Income follows no calendar", DEFAULT_MARKETS, pay_schedules={"irregular": 1}
     ),
     "flat": World(
         "Timing has no effect: only the number of attempts matters",
-        _DEFAULT_MARKETS,
+        DEFAULT_MARKETS,
         timing_matters=False,
         card_losses_per_day=0,
         cancellations_per_day=0,
         customer_payments_per_day=0,
     ),
 }
+# The seed draws this world, so it has no entry above.
+RANDOM_WORLD = "random"
+WORLD_NAMES = (*WORLDS, RANDOM_WORLD)
 
 
 def world_named(name: str) -> World:
     if name not in WORLDS:
-        raise InvalidInputError(f"there is no world {name!r}; choose from {', '.join(WORLDS)}")
+        raise InvalidInputError(f"there is no world {name!r}; choose from {', '.join(WORLD_NAMES)}")
     return WORLDS[name]
