@@ -172,5 +172,5 @@ def _slot_features(truth: GroundTruth, declines: Array, times: Array) -> Array:
     days_past_due = ((times - due_at[:, None]) / DAY).ravel()
     repeated = known.to_numpy(np.float32).repeat(times.shape[1], axis=0)
     return np.column_stack(
-        [repeated, days_past_due, local_time.hour, local_time.weekday, local_time.day]
+        [repeated, days_past_due, local_time.hour, local_time.day_of_week, local_time.day]
     )

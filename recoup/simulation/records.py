@@ -8,6 +8,8 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from recoup.domain.attribute_columns import attribute_columns, column_from_values
+from recoup.domain.attributes import PREFIX
 from recoup.domain.log import COLUMN_TYPES
 from recoup.domain.records import DECLINE_CODES, Event
 from recoup.domain.times import FOREVER, to_datetime
@@ -65,7 +67,7 @@ def attempt_table(truth: GroundTruth, entries: Array, known_by: int = FOREVER) -
             "resolved_at": pa.array(rows["known_at"], _TIMESTAMP, mask=~by_debit | pending),
             "details_changed": pa.array(rows["details_changed"]),
             "billing_period_days": np.full(len(rows), 30, np.int16),
-            **{f"attributes.{name}": values for name, values in truth.attributes(rows).items()},
+            **{PREFIX + name: values for name, values in truth.attributes(rows).items()},
         }
     )
 
@@ -78,7 +80,8 @@ def attempt_frame(table: Any) -> pd.DataFrame:
     frame: pd.DataFrame = table.to_pandas()
     defaults: dict[str, Any] = {"trigger": "scheduled", "mandate_forbids_retry": False}
     frame = frame.assign(**{name: defaults.get(name) for name in COLUMN_TYPES if name not in frame})
-    return frame[list(COLUMN_TYPES)].astype(COLUMN_TYPES)
+    attributes = {n: column_from_values(frame[n].tolist()) for n in attribute_columns(frame)}
+    return frame[list(COLUMN_TYPES)].astype(COLUMN_TYPES).assign(**attributes)
 
 
 def events_of(entries: Array) -> list[Event]:

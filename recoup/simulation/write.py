@@ -9,6 +9,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv, parquet
 
+from recoup.domain.attribute_columns import attribute_columns
+from recoup.domain.attributes import PREFIX
 from recoup.domain.errors import InvalidInputError
 from recoup.domain.output import atomic_write
 from recoup.simulation.records import attempt_table, events_of
@@ -64,7 +66,12 @@ def _write_tables(tables: Iterator[Any], writer: Any, path: Path, **options: Any
 def _write_json_lines(tables: Iterator[Any], path: Path) -> None:
     with path.open("w", encoding="utf-8") as file:
         for table in tables:
-            table.to_pandas().to_json(file, orient="records", lines=True)
+            frame = table.to_pandas()
+            if names := attribute_columns(frame):
+                # A JSON record has its attributes in one object.
+                attributes = frame[names].rename(columns=lambda name: name.removeprefix(PREFIX))
+                frame = frame.drop(columns=names).assign(attributes=attributes.to_dict("records"))
+            frame.to_json(file, orient="records", lines=True)
 
 
 def _times_as_text(table: Any) -> Any:
