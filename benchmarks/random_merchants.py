@@ -8,7 +8,7 @@ retries as the schedule, and explores as the built-in policy says.
 """
 
 import argparse
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -54,19 +54,20 @@ def train_peer(simulation: Simulation, policy: Policy) -> Merchant:
 
 def monthly_gains(
     simulation: Simulation, train: Trainer, months: int
-) -> Iterator[tuple[float, float]]:
-    """Yield each month's gain over the merchant's schedule, and its standard error."""
-    merchant = simulation.merchant
+) -> dict[int, tuple[float, float]]:
+    """Return the gain over the schedule, and its standard error, in the first and last month."""
+    merchant, gains = simulation.merchant, {}
     policy = parse_policy(
         f'version = "benchmark"\nschedule.max_retries = {len(merchant.retry_days)}\n'
         f"schedule.window_days = {merchant.window_days}"
     )
     for month in range(1, months + 1):
-        backtest = Backtest(simulation, policy)
-        result = backtest.run(train(simulation, policy))
-        yield result.lift_over(backtest.run(merchant))
+        backtest, strategy = Backtest(simulation, policy), train(simulation, policy)
+        if month in (1, months):
+            gains[month] = backtest.expected(strategy).lift_over(backtest.expected(merchant))
         if month < months:
-            simulation = simulation.after(result.entries)
+            simulation = simulation.after(backtest.run(strategy).entries)
+    return gains
 
 
 def merchant_gains(seed: int, args: argparse.Namespace) -> dict[str, tuple[float, float]]:
@@ -81,8 +82,7 @@ def merchant_gains(seed: int, args: argparse.Namespace) -> dict[str, tuple[float
     return {
         f"{name}, month {month}": gain
         for name, train in trainers.items()
-        for month, gain in enumerate(monthly_gains(year, train, args.months), 1)
-        if month in (1, args.months)
+        for month, gain in monthly_gains(year, train, args.months).items()
     }
 
 

@@ -1,7 +1,7 @@
 """Runs a retry strategy against the ground truth, on the month that follows a simulated log."""
 
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -30,6 +30,8 @@ from recoup.simulation.simulate import Simulation
 from recoup.simulation.truth import GroundTruth
 
 _DECISIONS_PER_BATCH = 500
+# With this draw, every charge fails unless it is certain to succeed.
+_UNLUCKY_DRAW = 1 - 1e-9
 
 
 @dataclass(frozen=True)
@@ -82,9 +84,30 @@ class Backtest:
         A `Deployment` makes real decisions, which the policy gate checks. A `Merchant` follows its
         static schedule without the gate.
         """
+        return self._run(strategy, self.failed.copy())
+
+    def expected(self, strategy: Deployment | Merchant) -> BacktestResult:
+        """Like `run`, but with less noise in the random world, where charges have known chances.
+
+        Each retry is made to fail, and is weighted by the chance of reaching it. `recovered` and
+        `retries` are then expected values, and `entries` are not a sample to learn from.
+        """
+        unlucky = self.failed.copy()
+        unlucky["draw"] = _UNLUCKY_DRAW
+        result = self._run(strategy, unlucky)
+        charges = result.entries[result.entries["kind"] == EntryKind.CHARGE]
+        unpaid, retries = np.ones(len(unlucky)), np.zeros(len(unlucky))
+        for attempt in range(2, charges["attempts"].max(initial=0) + 1):
+            made = charges[charges["attempts"] == attempt]
+            payment = np.searchsorted(self.failed["number"], made["number"])
+            retries[payment] += unpaid[payment]
+            unpaid[payment] *= 1 - made["chance"]
+        return replace(result, recovered=1 - unpaid * ~result.recovered, retries=retries)
+
+    def _run(self, strategy: Deployment | Merchant, failed: Array) -> BacktestResult:
         journal, schedule = Journal([self._first_attempts]), self._policy.base.schedule
         next_retry = self._next_retry(strategy)
-        run_dunning(self._truth, self.failed.copy(), next_retry, schedule.window_days, journal)
+        run_dunning(self._truth, failed, next_retry, schedule.window_days, journal)
         entries, customer = journal.entries(), self.failed["customer"]
         payment = np.searchsorted(self.failed["number"], entries["number"])
         recovered = np.bincount(payment[is_approved(entries)], minlength=len(customer)) > 0

@@ -19,6 +19,7 @@ ENTRY = np.dtype(
         ("number", "i4"),  # The invoice's number.
         ("customer", "i4"),
         ("card", "i4"),
+        ("chance", "f4"),  # As in INVOICE.
         ("attempts", "i2"),  # How many times the merchant has charged the invoice so far.
         ("kind", "i1"),
         ("cause", "i1"),
@@ -60,7 +61,7 @@ class Journal:
         self, kind: EntryKind, invoices: Array, at: Array, details_changed: Array | bool = False
     ) -> None:
         entries = np.zeros(len(invoices), ENTRY)
-        for name in ("number", "customer", "card"):
+        for name in ("number", "customer", "card", "chance"):
             entries[name] = invoices[name]
         entries["at"], entries["kind"], entries["attempts"] = at, kind, invoices["attempts"]
         entries["known_at"] = invoices["known_at"] if kind is EntryKind.CHARGE else at

@@ -51,7 +51,7 @@ class RandomTruth(GroundTruth):
         """
         cause = self.outcome(invoices, at)
         chance = np.where(cause == Cause.APPROVED, self._chance(invoices, at), 0)
-        declined = invoices["draw"] >= chance
+        invoices["chance"], declined = chance, invoices["draw"] >= chance
         invoices["draw"][declined] = (invoices["draw"] - chance)[declined] / (1 - chance[declined])
         soft_cause = np.where(
             self.customers.uses_bank_debit[invoices["customer"]],

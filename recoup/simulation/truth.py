@@ -75,7 +75,9 @@ INVOICE = np.dtype(
         ("known_at", "i8"),  # When the merchant learns the last attempt's outcome.
         ("card_update_at", "i8"),
         ("card_updated", "?"),
-        ("draw", "f8"),  # In the random world, a charge succeeds if its chance is above this.
+        # In the random world, a charge succeeds if its chance is above the draw. Elsewhere, 0.
+        ("draw", "f8"),
+        ("chance", "f4"),
     ],
     align=True,
 )

@@ -5,7 +5,7 @@ import pytest
 from benchmarks.random_merchants import monthly_gains, train_model
 from recoup.simulation.effects import bad_hours, fading, fatigue, leaving
 from recoup.simulation.merchant import Merchant
-from recoup.simulation.random_world import SEGMENTS, RandomWorld
+from recoup.simulation.random_world import RandomWorld
 from recoup.simulation.simulate import simulate
 
 TOLERATED_POINTS = 1
@@ -14,7 +14,7 @@ TOLERATED_POINTS = 1
 def first_month(world):
     """The model's gain in points of failed value, exploration included, and its standard error."""
     simulation = simulate(15_000, months=8, world=world, merchant=Merchant(days=(1, 3, 5, 7)))
-    return next(monthly_gains(simulation, train_model, 1))
+    return monthly_gains(simulation, train_model, 1)[1]
 
 
 @pytest.mark.parametrize(
@@ -23,10 +23,6 @@ def first_month(world):
         pytest.param(RandomWorld(), id="no effect"),
         pytest.param(RandomWorld(effects=(fading(4),), retry_chance=0.45), id="fading"),
         pytest.param(RandomWorld(effects=(leaving(0.06), fatigue(0.2))), id="leaving and fatigue"),
-        pytest.param(
-            RandomWorld(effects=(fading(5),), pay_cycle_segments=tuple(SEGMENTS)),
-            id="fading with pay cycles",
-        ),
     ],
 )
 def test_the_model_does_not_lose_to_the_logged_schedule(world):

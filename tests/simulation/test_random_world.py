@@ -94,6 +94,18 @@ def test_the_effect_decides_whether_early_retries_beat_late_ones(effect, sign):
     assert sign * gain > 5 * error
 
 
+@pytest.mark.parametrize("segments", [(), ("consumer",)])
+def test_expected_values_agree_with_sampled_ones_and_have_less_noise(segments):
+    world = RandomWorld(effects=(effects.fading(4),), pay_cycle_segments=segments)
+    backtest = Backtest(simulate(50_000, months=1, world=world), policy())
+    early, late = Merchant(days=(1, 2, 3)), Merchant(days=(2, 4, 6))
+    sampled, expected = backtest.run(early), backtest.expected(early)
+    assert expected.recovered.mean() == pytest.approx(sampled.recovered.mean(), abs=0.02)
+    assert expected.retries.mean() == pytest.approx(sampled.retries.mean(), abs=0.04)
+    noise = sampled.lift_over(backtest.run(late))[1]
+    assert expected.lift_over(backtest.expected(late))[1] < 0.8 * noise
+
+
 def test_seeds_draw_varied_merchants_that_all_simulate():
     worlds = [draw_world(seed) for seed in range(60)]
     assert {len(world.effects) for world in worlds} == {0, 1, 2, 3, 4}
@@ -150,4 +162,4 @@ def test_a_strategys_own_retries_join_the_log():
 def test_the_benchmarks_peer_finds_a_strong_effect():
     world = RandomWorld(effects=(effects.bad_hours(0.8, 18, 14),))
     start = simulate(10_000, months=7, world=world, merchant=Merchant(days=(1, 3, 5, 7))).before(6)
-    assert all(gain > 3 * error for gain, error in monthly_gains(start, train_peer, 2))
+    assert all(gain > 3 * error for gain, error in monthly_gains(start, train_peer, 2).values())
