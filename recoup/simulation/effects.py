@@ -24,7 +24,7 @@ class ChargeTimes(NamedTuple):
     day_of_month: Array
 
 
-class Scope(NamedTuple):
+class EffectScope(NamedTuple):
     """The charges whose `trait` has one of `values`. With no trait, every charge."""
 
     description: str = "everyone"
@@ -43,7 +43,7 @@ class Effect:
     loss: Callable[[ChargeTimes], Array | float] = lambda times: 0.0
     cancellations_per_day: float = 0.0
     first_attempts_too: bool = False
-    scope: Scope = field(default_factory=Scope)
+    scope: EffectScope = field(default_factory=EffectScope)
 
     def __str__(self) -> str:
         also = ", and first attempts suffer a little too" if self.first_attempts_too else ""

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from recoup.simulation.effects import GENERAL_EFFECTS, RETRY_EFFECTS, Effect, Scope
+from recoup.simulation.effects import GENERAL_EFFECTS, RETRY_EFFECTS, Effect, EffectScope
 from recoup.simulation.population import ISSUER_NAMES, PRICES_USD
 from recoup.simulation.truth import Cause
 from recoup.simulation.worlds import DEFAULT_MARKETS, Market, World
@@ -70,27 +70,31 @@ def draw_world(seed: int) -> RandomWorld:
     )
 
 
-def _draw_scope(rng: np.random.Generator, by_decline: bool) -> Scope:
+def _draw_scope(rng: np.random.Generator, by_decline: bool) -> EffectScope:
     if rng.random() < 0.4:
-        return Scope()
+        return EffectScope()
     banks = sorted(rng.choice(len(ISSUER_NAMES), 3, replace=False).tolist())
     cheapest, plan, segment = rng.integers(3, size=3).tolist()
     prices, days = PRICES_USD[cheapest : cheapest + 3], int(rng.integers(5, 21))
-    active = Scope(f"customers seen under {days} days before billing", "login", tuple(range(days)))
-    idle = Scope(
+    active = EffectScope(
+        f"customers seen under {days} days before billing", "login", tuple(range(days))
+    )
+    idle = EffectScope(
         f"customers last seen {days} or more days before billing",
         "login",
         tuple(range(days, MAX_DAYS_SINCE_LOGIN + 1)),
     )
     scopes = [
-        Scope(f"the issuers {', '.join(ISSUER_NAMES[b] for b in banks)}", "bank", tuple(banks)),
-        Scope(f"amounts of ${prices[0]} to ${prices[-1]}", "price", prices),
-        Scope(f"the {list(PLANS)[plan]} plan", "plan", (plan,)),
-        Scope(f"the {list(SEGMENTS)[segment]} segment", "segment", (segment,)),
+        EffectScope(
+            f"the issuers {', '.join(ISSUER_NAMES[b] for b in banks)}", "bank", tuple(banks)
+        ),
+        EffectScope(f"amounts of ${prices[0]} to ${prices[-1]}", "price", prices),
+        EffectScope(f"the {list(PLANS)[plan]} plan", "plan", (plan,)),
+        EffectScope(f"the {list(SEGMENTS)[segment]} segment", "segment", (segment,)),
         active if rng.random() < 0.5 else idle,
     ]
     if by_decline:
-        funds = Scope("insufficient-funds declines", "decline", (Cause.INSUFFICIENT_FUNDS,))
-        generic = Scope("do-not-honour declines", "decline", (Cause.DO_NOT_HONOUR,))
+        funds = EffectScope("insufficient-funds declines", "decline", (Cause.INSUFFICIENT_FUNDS,))
+        generic = EffectScope("do-not-honour declines", "decline", (Cause.DO_NOT_HONOUR,))
         scopes.append(funds if rng.random() < 0.5 else generic)
     return scopes[rng.integers(len(scopes))]

@@ -49,7 +49,7 @@ def charges_with(effect):
         (effects.bad_weekdays(1, [0, 5]), "weekday in (0, 5)"),
         (effects.best_dates(1, 10, 7), "date < 10 or date > 16"),
         (
-            replace(effects.low_odds(1), scope=effects.Scope("", "plan", (2,))),
+            replace(effects.low_odds(1), scope=effects.EffectScope("", "plan", (2,))),
             "`attributes.plan` == 'pro'",
         ),
     ],
