@@ -8,6 +8,8 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from recoup.domain.attribute_columns import attribute_columns, column_from_values
+from recoup.domain.attributes import PREFIX
 from recoup.domain.log import COLUMN_TYPES
 from recoup.domain.records import DECLINE_CODES, Event
 from recoup.domain.times import FOREVER, to_datetime
@@ -15,10 +17,9 @@ from recoup.numeric.arrays import Array
 from recoup.numeric.grouping import group_rows
 from recoup.simulation.codes import codes_for
 from recoup.simulation.dunning import EntryKind, is_attempt
-from recoup.simulation.population import FUNDING_TYPES, ISSUERS_PER_MARKET, NETWORKS, PROCESSORS
+from recoup.simulation.population import FUNDING_TYPES, ISSUER_NAMES, NETWORKS, PROCESSORS
 from recoup.simulation.truth import Cause, GroundTruth
 
-_ISSUER_NAMES = ("Alder", "Birch", "Cedar", "Elm", "Hazel", "Larch", "Maple", "Rowan")
 _TIMESTAMP = pa.timestamp("us", "UTC")
 
 
@@ -36,9 +37,7 @@ def attempt_table(truth: GroundTruth, entries: Array, known_by: int = FOREVER) -
     cause = np.where(pending, Cause.APPROVED, rows["cause"])
     # An index into `methods`: 0 is a card, and each market's bank debit follows.
     method_index = np.where(by_debit, market + 1, 0)
-    issuers = [
-        f"{bank} Bank {m.country}" for m in markets for bank in _ISSUER_NAMES[:ISSUERS_PER_MARKET]
-    ]
+    issuers = [f"{bank} Bank {m.country}" for m in markets for bank in ISSUER_NAMES]
     methods = ["card", *(m.bank_debit or "card" for m in markets)]
     return pa.table(
         {
@@ -68,6 +67,7 @@ def attempt_table(truth: GroundTruth, entries: Array, known_by: int = FOREVER) -
             "resolved_at": pa.array(rows["known_at"], _TIMESTAMP, mask=~by_debit | pending),
             "details_changed": pa.array(rows["details_changed"]),
             "billing_period_days": np.full(len(rows), 30, np.int16),
+            **{PREFIX + name: values for name, values in truth.attributes(rows).items()},
         }
     )
 
@@ -80,7 +80,8 @@ def attempt_frame(table: Any) -> pd.DataFrame:
     frame: pd.DataFrame = table.to_pandas()
     defaults: dict[str, Any] = {"trigger": "scheduled", "mandate_forbids_retry": False}
     frame = frame.assign(**{name: defaults.get(name) for name in COLUMN_TYPES if name not in frame})
-    return frame[list(COLUMN_TYPES)].astype(COLUMN_TYPES)
+    attributes = {n: column_from_values(frame[n].tolist()) for n in attribute_columns(frame)}
+    return frame[list(COLUMN_TYPES)].astype(COLUMN_TYPES).assign(**attributes)
 
 
 def events_of(entries: Array) -> list[Event]:
