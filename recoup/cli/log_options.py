@@ -49,6 +49,14 @@ _OPTIONS = {
         metavar="NAME",
         help="The encoding of the log's text files, such as cp1252. The default is UTF-8.",
     ),
+    "metadata": click.option(
+        "--metadata",
+        metavar="KEYS",
+        default="",
+        envvar="RECOUP_METADATA_KEYS",
+        help="Comma-separated keys of a Stripe or Adyen export's metadata to read as attributes. "
+        "By default, those in RECOUP_METADATA_KEYS, or none.",
+    ),
 }
 
 

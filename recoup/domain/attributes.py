@@ -83,6 +83,8 @@ def clean_value(value: object) -> AttributeValue | None:
 
 def value_text(value: AttributeValue) -> str:
     """A clean value as text, which `clean_value` reads as the same value."""
+    if isinstance(value, float) and value.is_integer():
+        return str(int(value))
     return str(value).lower() if isinstance(value, bool) else str(value)
 
 

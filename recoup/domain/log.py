@@ -6,6 +6,8 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from recoup.domain.attribute_columns import attribute_columns, columns_from_records
 from recoup.domain.attributes import PREFIX
@@ -28,6 +30,12 @@ class Log:
     notes: list[str] = field(default_factory=list)
     read_from: RowOrigins | None = None
 
+    def __post_init__(self) -> None:
+        # A history numbers these ids by their category codes, so row order must not affect those.
+        ids = (name for name in _NUMBERED_IDS if name in self.attempts)
+        columns = {name: _with_sorted_categories(self.attempts[name]) for name in ids}
+        object.__setattr__(self, "attempts", self.attempts.assign(**columns))
+
     @property
     def origins(self) -> RowOrigins:
         """Each attempt's file and row if they are known, or else its position in `attempts`."""
@@ -38,6 +46,7 @@ class Log:
 
 
 TIME_COLUMNS = ("attempted_at", "resolved_at")
+_NUMBERED_IDS = ("payment_id", "payment_method_id", "customer_id")
 
 
 _NON_CATEGORICAL_TYPES = {
@@ -96,6 +105,23 @@ def codes_of(column: "pd.Series[Any]") -> Array:
     if isinstance(column.array, pd.Categorical):
         return column.array.codes
     return column.to_numpy() if column.dtype == bool else pd.factorize(column, size_hint=64)[0]
+
+
+def _with_sorted_categories(column: "pd.Series[Any]") -> "pd.Series[Any]":
+    """The column with only the categories that it uses, in order."""
+    if not isinstance(column.array, pd.Categorical) or not len(column.array.categories):
+        return column
+    codes, categories = column.array.codes, column.array.categories
+    order = pc.sort_indices(pa.array(categories)).to_numpy().astype(np.intp)
+    is_used = np.zeros(len(categories) + 1, bool)
+    is_used[codes] = True
+    order = order[is_used[order]]
+    if np.array_equal(order, np.arange(len(categories))):
+        return column
+    new_codes = np.full(len(categories) + 1, -1, codes.dtype)
+    new_codes[order] = np.arange(len(order))
+    in_order = pd.Categorical.from_codes(new_codes[codes], categories.take(order), validate=False)
+    return pd.Series(in_order, column.index, copy=False)
 
 
 def plain_values(column: "pd.Series[Any]") -> list[Any]:

@@ -8,7 +8,13 @@ from typing import Annotated, Literal, TypeAlias
 
 from msgspec import Meta, Struct
 
-from recoup.domain.attributes import AttributeValue, clean_attributes
+from recoup.domain.attributes import (
+    MAX_ATTRIBUTES,
+    MAX_NAME_LENGTH,
+    MAX_TEXT_LENGTH,
+    AttributeValue,
+    clean_attributes,
+)
 from recoup.domain.masking import (
     could_have_issued,
     holds_account_number,
@@ -26,6 +32,18 @@ Id: TypeAlias = Annotated[str, Meta(min_length=1, max_length=255, pattern=_PRINT
 Text: TypeAlias = Annotated[str, Meta(max_length=255, pattern=_PRINTABLE)]
 Timestamp: TypeAlias = Annotated[datetime, Meta(tz=True)]
 Amount: TypeAlias = Annotated[int, Meta(ge=0, le=MAX_AMOUNT_MINOR)]
+# `clean_attributes` enforces the limits, with messages that name the attribute.
+Attributes: TypeAlias = Annotated[
+    dict[str, AttributeValue | None],
+    Meta(
+        description="The merchant's own facts as they stood at this attempt. Null means missing.",
+        extra_json_schema={
+            "maxProperties": MAX_ATTRIBUTES,
+            "propertyNames": {"minLength": 1, "maxLength": MAX_NAME_LENGTH},
+            "additionalProperties": {"maxLength": MAX_TEXT_LENGTH},
+        },
+    ),
+]
 Status: TypeAlias = Literal["pending", "failed", "succeeded"]
 Trigger: TypeAlias = Literal["scheduled", "manual"]
 Method: TypeAlias = Literal[
@@ -108,8 +126,7 @@ class Attempt(Record, kw_only=True):
     merchant_account: Text | None = None
     three_ds: Text | bool | None = None
     mandate_forbids_retry: bool = False
-    # The merchant's own facts, as they stood at this attempt. A null is dropped.
-    attributes: dict[str, AttributeValue | None] | None = None
+    attributes: Attributes | None = None
 
     def __post_init__(self) -> None:
         if self.attributes is not None:

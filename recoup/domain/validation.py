@@ -1,10 +1,12 @@
 """Validates Python values and JSON bodies as records."""
 
 from collections.abc import Mapping
+from numbers import Real
 from typing import Any, TypeVar
 
 import msgspec
 
+from recoup.domain.attributes import clean_attributes
 from recoup.domain.decisions import Request
 from recoup.domain.errors import InvalidInputError, MalformedJsonError
 
@@ -17,9 +19,22 @@ def validated(value: object, kind: type[T]) -> T:
     msgspec checks types and constraints only when it decodes, so even a record is converted.
     """
     try:
-        return msgspec.json.decode(msgspec.json.encode(value, enc_hook=_to_builtin), type=kind)
-    except (msgspec.MsgspecError, TypeError, UnicodeError) as error:
+        encoded = msgspec.json.encode(value, enc_hook=_to_builtin)
+        if b'"attributes":{' in encoded and b":null" in encoded:
+            _refuse_non_finite_attributes(value)
+        return msgspec.json.decode(encoded, type=kind)
+    except (msgspec.MsgspecError, TypeError, ValueError) as error:
         raise InvalidInputError(str(error)) from None
+
+
+def _refuse_non_finite_attributes(value: object) -> None:
+    """JSON has no NaN or infinity. Encoding makes them null, which would pass as missing."""
+    if isinstance(value, Mapping):
+        if isinstance(given := value.get("attributes"), Mapping):
+            clean_attributes({n: one for n, one in given.items() if isinstance(one, Real)})
+        value = value.get("attempts")
+    for item in value if isinstance(value, list | tuple) else ():
+        _refuse_non_finite_attributes(item)
 
 
 def request_or_error(value: object, dry_run: bool = False) -> Request | InvalidInputError:

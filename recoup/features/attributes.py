@@ -32,13 +32,8 @@ def attribute_values(
     return list(found.tolist())
 
 
-def coded_attribute(
-    facts: Array, attributes: LogAttributes, name: str, carried: bool = True
-) -> tuple[Array, Array]:
-    """For each fact of a log, an index into the values that are returned too, or NONE.
-
-    Unless `carried` is set, an attempt has only the value that was given on it.
-    """
+def coded_attribute(facts: Array, attributes: LogAttributes, name: str) -> tuple[Array, Array]:
+    """For each fact of a log, NONE or an index into the values, which are returned too."""
     codes = np.full(len(facts), NONE, np.int64)
     if name not in attributes.columns:
         return codes, np.empty(0, object)
@@ -46,7 +41,7 @@ def coded_attribute(
     # Only attempts have a customer.
     customers = np.array(facts["customer"])
     codes[customers != NONE] = by_row[facts["source"][customers != NONE]]
-    if carried and (codes[customers != NONE] == NONE).any():
+    if (codes[customers != NONE] == NONE).any():
         _carry_forward(codes, customers, np.full(customers.max() + 1, NONE, np.int64))
     return codes, values
 

@@ -1,13 +1,21 @@
 """Assigns failed payments to cohorts."""
 
+from collections.abc import Collection
+
 import numpy as np
 import pandas as pd
 
+from recoup.domain.attributes import PREFIX
+from recoup.features.attribute_groups import OTHER, UNKNOWN, attribute_groups
+from recoup.features.attributes import attribute_names
+from recoup.features.leakage import leaking_attributes
 from recoup.numeric.arrays import Array
-from recoup.policy_gate.history import NONE, FactKind, History
+from recoup.policy_gate.history import NONE, FactKind, History, LogAttributes
 from recoup.policy_gate.vocabulary import BUCKETS
 
-UNKNOWN = "unknown"
+__all__ = ["UNKNOWN", "Mix", "cohorts_of", "first_failures", "mix_of"]
+
+_ATTRIBUTE_BANDS, _ATTRIBUTE_CATEGORIES = 4, 8
 # For each dimension, such as country, the share of payments that have each value.
 Mix = dict[str, dict[str, float]]
 
@@ -25,8 +33,13 @@ def first_failures(history: History) -> Array:
     return np.extract(facts["kind"][first] == FactKind.FAILED, first)
 
 
-def cohorts_of(history: History, failures: Array) -> pd.DataFrame:
-    """The cohorts of each failure. They are fixed by then, so no retry strategy can affect them."""
+def cohorts_of(
+    history: History, failures: Array, attributes: Collection[str] | None = None
+) -> pd.DataFrame:
+    """The cohorts of each failure. They are fixed by then, so no retry strategy can affect them.
+
+    By default that includes each of a log's attributes, unless it seems to leak the outcome.
+    """
     profiles = history.profiles
     by_profile = {
         "network": [
@@ -42,12 +55,23 @@ def cohorts_of(history: History, failures: Array) -> pd.DataFrame:
     for name, values in by_profile.items():
         named = pd.Categorical([value or UNKNOWN for value in values])
         columns[name] = named[history.facts["profile"][failures]]
+    if attributes is None:
+        attributes = set(attribute_names(history)) - leaking_attributes(history).keys()
+    for name in sorted(attributes) if isinstance(history.attributes, LogAttributes) else ():
+        groups = attribute_groups(history, name, _ATTRIBUTE_BANDS, _ATTRIBUTE_CATEGORIES)
+        # An attribute with no common value, such as an id, makes no cohorts.
+        if not set(groups.categories) <= {OTHER, UNKNOWN}:
+            columns[PREFIX + name] = groups[failures]
     return pd.DataFrame(columns)
 
 
 def mix_of(cohorts: pd.DataFrame, most: int = 200) -> Mix:
-    """The shares of the `most` largest cohorts in each dimension."""
-    shares = {str(name): cohorts[name].value_counts(normalize=True) for name in cohorts}
+    """The shares of the `most` largest cohorts in each dimension.
+
+    Attributes are left out: each log has its own bands, so two mixes could not be compared.
+    """
+    names = (str(name) for name in cohorts if not str(name).startswith(PREFIX))
+    shares = {name: cohorts[name].value_counts(normalize=True) for name in names}
     return {
         name: {
             str(value): float(share) for value, share in by_value[by_value > 0].head(most).items()

@@ -5,6 +5,9 @@ from collections.abc import Mapping
 import numpy as np
 import pandas as pd
 
+from recoup.domain.attribute_columns import column_from_values
+from recoup.domain.attributes import PREFIX
+from recoup.features.attributes import attribute_names, attribute_values
 from recoup.features.observations import APPROVED, OUTCOMES, observe
 from recoup.features.retry import FEATURE_TYPES, FEATURES, FeatureType, retry_features
 from recoup.numeric.arrays import Array
@@ -35,6 +38,10 @@ def timing_dataset(
     columns["decided_at"] = pd.DatetimeIndex(queries["known_by"][order].view("M8[us]"), tz="UTC")
     for name, values in zip(FEATURES, table.take(order, axis=0).T, strict=True):
         columns[name] = _typed_column(values, FEATURE_TYPES[name])
+    # The retry's own row may hold values that were not known when its time was chosen.
+    failures = observed.rows["index"][retries["follows"][order]]
+    for name in attribute_names(history):
+        columns[PREFIX + name] = column_from_values(attribute_values(history, name, failures))
     columns["succeeded"] = retries["answer"][order] == APPROVED
     return pd.DataFrame(columns, copy=False)
 

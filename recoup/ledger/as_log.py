@@ -15,6 +15,7 @@ from recoup.domain.log import COLUMN_TYPES, Log, attempts_of, frame_of
 from recoup.domain.records import Attempt, Event
 from recoup.ledger import schema
 from recoup.ledger.rows import read_fact
+from recoup.ledger.stored_attributes import attribute_objects, expand_objects
 from recoup.policy_gate.merging import IDENTITIES, OUTCOME_EVENTS, distinct_events, merge_reports
 from recoup.policy_gate.policy import Policy
 
@@ -45,12 +46,12 @@ def ledger_as_log(connection: sa.Connection, policy: Policy) -> Log:
     outcome_events = [event for event in events if event.type in OUTCOME_EVENTS]
     to_merge = _needs_merging(reports, outcome_events)
     if to_merge.any():
-        merged = merge_reports(
-            attempts_of(_frame(reports.filter(to_merge))), outcome_events, policy
-        )
+        frame, _ = _frame(reports.filter(to_merge))
+        merged = merge_reports(attempts_of(frame), outcome_events, policy)
         merged_rows = _parse_lines(msgspec.json.Encoder().encode_lines(merged))
         reports = pa.concat_tables([reports.filter(~to_merge), merged_rows])
-    return Log(_frame(reports), events)
+    frame, notes = _frame(reports)
+    return Log(frame, events, notes)
 
 
 def _events(connection: sa.Connection) -> list[Event]:
@@ -72,7 +73,8 @@ def _attempt_lines(connection: sa.Connection) -> Iterator[str]:
 
 def _parse_lines(lines: bytes) -> Any:
     options = pyarrow.json.ParseOptions(_SCHEMA, unexpected_field_behavior="ignore")
-    return pyarrow.json.read_json(pa.BufferReader(lines), parse_options=options)
+    table = pyarrow.json.read_json(pa.BufferReader(lines), parse_options=options)
+    return table.append_column("attributes", attribute_objects(lines, len(table)))
 
 
 def _needs_merging(reports: Any, outcome_events: Sequence[Event]) -> Any:
@@ -86,10 +88,14 @@ def _needs_merging(reports: Any, outcome_events: Sequence[Event]) -> Any:
     return to_merge
 
 
-def _frame(reports: Any) -> pd.DataFrame:
+def _frame(reports: Any) -> tuple[pd.DataFrame, list[str]]:
+    """The reports as a frame like `Log.attempts`, and any notes for the user."""
     columns = {}
     for name, kind in COLUMN_TYPES.items():
         column = reports[name].fill_null(_DEFAULTS[name]) if name in _DEFAULTS else reports[name]
         columns[name] = column.dictionary_encode() if kind == "category" else column
     frame: pd.DataFrame = pa.table(columns).to_pandas()
-    return frame.astype(COLUMN_TYPES)
+    attributes, notes = expand_objects(reports["attributes"])
+    return pd.concat(
+        [frame.astype(COLUMN_TYPES), pd.DataFrame(attributes, frame.index)], axis=1
+    ), notes

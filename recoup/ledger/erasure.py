@@ -1,4 +1,7 @@
-"""Replaces a customer's identifiers with random ones. Nothing else changes a stored fact."""
+"""Replaces a customer's identifiers with random ones, and deletes their attributes.
+
+Nothing else changes a stored fact.
+"""
 
 import json
 import secrets
@@ -8,6 +11,7 @@ from typing import Any
 import sqlalchemy as sa
 from msgspec.structs import replace
 
+from recoup.domain.attributes import PREFIX
 from recoup.domain.errors import LedgerUnavailableError
 from recoup.domain.records import Attempt
 from recoup.ledger import schema
@@ -102,8 +106,11 @@ def _rewrite(
 
 
 def _replaced(record: dict[str, Any], replacements: dict[str, str]) -> dict[str, Any]:
-    for name, value in record.items():
-        if isinstance(value, dict):
+    for name, value in list(record.items()):
+        # A decision's reasons and features may repeat its attempts' attributes.
+        if name in ("attributes", "timing_reasons") or name.startswith(PREFIX):
+            del record[name]
+        elif isinstance(value, dict):
             _replaced(value, replacements)
         elif name in _IDENTIFYING_FIELDS:
             record[name] = replacements.get(value, value)

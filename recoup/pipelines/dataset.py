@@ -8,8 +8,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv, parquet
 
+from recoup.domain.attribute_columns import attribute_columns, column_from_values
 from recoup.domain.errors import InvalidInputError
-from recoup.domain.log import Log
+from recoup.domain.log import Log, plain_values
 from recoup.domain.output import FORMULA, atomic_write
 from recoup.features.dataset import timing_dataset
 from recoup.policy_gate.log_history import history_of
@@ -34,7 +35,16 @@ def sort_dataset(dataset: pd.DataFrame) -> pd.DataFrame:
     """Sort by time and then id, so that the order does not depend on how the log was split."""
     keys = pa.table({name: pa.array(dataset[name]) for name in ("attempted_at", "attempt_id")})
     order = pc.sort_indices(keys, [(name, "ascending") for name in keys.column_names])
-    return dataset.take(order.to_numpy()).reset_index(drop=True)
+    return _with_uniform_attributes(dataset.take(order.to_numpy()).reset_index(drop=True))
+
+
+def _with_uniform_attributes(dataset: pd.DataFrame) -> pd.DataFrame:
+    """A part of a split log may lack an attribute, or have numbers where another has text."""
+    names = attribute_columns(dataset)
+    mixed = (name for name in names if dataset[name].dtype in (object, "str"))
+    dataset = dataset.assign(**{n: column_from_values(plain_values(dataset[n])) for n in mixed})
+    last = [*names, "succeeded"]
+    return dataset[[*dataset.columns.drop(last), *last]] if names else dataset
 
 
 def check_destination(out: Path, overwrite: bool) -> None:
@@ -69,7 +79,10 @@ def _write_parquet(columns: dict[str, pa.Array], path: Path) -> None:
 def _write_csv(columns: dict[str, pa.Array], path: Path) -> None:
     csv.write_csv(
         pa.table(
-            {name: _escape_formulas(_decode_dictionary(one)) for name, one in columns.items()}
+            {
+                FORMULA.sub(r"\1'\2", name): _escape_formulas(_decode_dictionary(one))
+                for name, one in columns.items()
+            }
         ),
         path,
     )

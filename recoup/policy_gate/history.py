@@ -101,7 +101,7 @@ STATUS_KINDS = {
     "pending": FactKind.PENDING,
 }
 
-# `fact_order` packs a time and a rank into one 64-bit sort key.
+# `sort_keys` packs a time and a rank into one 64-bit sort key.
 _RANKS_PER_KIND, _RANKS = 16, 256
 assert len(BUCKETS) < _RANKS_PER_KIND and len(FactKind) * _RANKS_PER_KIND <= _RANKS
 assert (to_micros(LATEST) + 1) * _RANKS < 2**63
@@ -197,8 +197,10 @@ class HistoryBuilder:
         self._customers = _numbering(self._customer_numbers)
 
     def add_attempts(self, attempts: Sequence[Attempt]) -> None:
-        owners = {a.payment_id: a.customer_id for a in attempts if a.customer_id}
-        for source, attempt in enumerate(attempts):
+        # Going by id settles ties as a log's history does, whatever order the attempts came in.
+        owners = dict(sorted((a.payment_id, a.customer_id) for a in attempts if a.customer_id))
+        for _, _, source in sorted((a.payment_id, a.attempt_id, n) for n, a in enumerate(attempts)):
+            attempt = attempts[source]
             self._add_attempt(attempt, source, owners.get(attempt.payment_id))
 
     def add_events(self, events: Sequence[Event]) -> None:
@@ -286,7 +288,7 @@ def event_rows(
     Returns and resolutions have none, because they are merged into their attempts.
     """
     rows = []
-    for source, event in enumerate(events):
+    for source, event in sorted(enumerate(events), key=lambda item: item[1].event_id):
         kind = _EVENT_KINDS.get(event.type)
         if kind is None or (kind is FactKind.UPDATED and not event.verified):
             continue
@@ -320,4 +322,9 @@ def tie_break_ranks(facts: Array) -> Array:
 
 def fact_order(times: Array, ranks: Array) -> Array:
     """The indices that sort facts by time, and then by `tie_break_ranks`."""
-    return np.argsort(times * _RANKS + ranks, kind="stable")
+    return np.argsort(sort_keys(times, ranks), kind="stable")
+
+
+def sort_keys(times: Array, ranks: Array) -> Array:
+    keys: Array = times * _RANKS + ranks
+    return keys

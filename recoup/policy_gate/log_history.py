@@ -2,10 +2,12 @@
 
 from collections.abc import Iterator, Sequence
 from itertools import count
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from recoup.domain.attribute_columns import attribute_columns, coded_values
 from recoup.domain.attributes import PREFIX
@@ -33,12 +35,14 @@ from recoup.policy_gate.history import (
     LogAttributes,
     classification_fields,
     event_rows,
-    fact_order,
     identifies_network,
+    sort_keys,
     tie_break_ranks,
 )
 from recoup.policy_gate.policy import Policy
 from recoup.policy_gate.segments import PaymentProfile, policy_equivalents
+
+T = TypeVar("T")
 
 # Attempts that agree on these columns differ only in their ids, times and amounts. They share one
 # template fact, so Python classifies each combination once.
@@ -53,7 +57,10 @@ _TEMPLATE_COLUMNS = [
 
 
 def history_of(log: Log, policy: Policy) -> History:
-    """The log as a history. Payments and tokens are numbered by their pandas category codes."""
+    """The log as a history. Payments and tokens are numbered by their pandas category codes.
+
+    Only `source`, which is a row of the log, depends on the order of its rows and events.
+    """
     frame, events = log.attempts, log.events
     payment_numbers, payments = _id_numbers(frame["payment_id"], {e.payment_id for e in events})
     named = {t for e in events for t in (e.payment_method_id, e.new_payment_method_id)}
@@ -65,13 +72,43 @@ def history_of(log: Log, policy: Policy) -> History:
     templates, profiles, classifications = _templates(
         frame[_TEMPLATE_COLUMNS].take(examples), eras[examples], policy
     )
-    order = fact_order(
+    keys = sort_keys(
         np.append(columns.at, event_facts["at"]),
         np.append(tie_break_ranks(templates)[groups], tie_break_ranks(event_facts)),
     )
+    order = _order_with_ties_by_id(keys, columns.payment, frame["attempt_id"])
+    in_time_order = pd.unique(groups[order[order < len(groups)]])
+    profiles = _renumber(templates["profile"], in_time_order, profiles)
+    classifications = _renumber(templates["classification"], in_time_order, classifications)
     facts = np.empty(len(order), FACT)
     _fill_facts(facts, order, templates, groups, columns, event_facts, cards)
     return History(facts, profiles, classifications, cards, payments, _attributes(frame))
+
+
+def _order_with_ties_by_id(keys: Array, payments: Array, attempt_ids: "pd.Series[Any]") -> Array:
+    """The indices that sort the keys. Tied events are in order already, and tie with no attempt."""
+    order = np.argsort(keys, kind="stable")
+    ties_with_next = np.diff(keys[order]) == 0
+    is_tied = np.zeros(len(order), bool)
+    is_tied[1:] = ties_with_next
+    is_tied[:-1] |= ties_with_next
+    is_tied &= order < len(payments)
+    if len(rows := order[is_tied]):
+        ids = pa.array(attempt_ids.array.take(rows).astype("str"))
+        tied = pa.table({"key": keys[rows], "payment": payments[rows], "id": ids})
+        by_all = [(name, "ascending") for name in tied.column_names]
+        order[is_tied] = rows[pc.sort_indices(tied, by_all).to_numpy()]
+    return order
+
+
+def _renumber(numbers: Array, template_order: Array, items: list[T]) -> list[T]:
+    """Number the items in order of their first use. The templates' `numbers` change in place."""
+    used = pd.unique(numbers[template_order])
+    used = used[used != NONE]
+    new_numbers = np.full(len(items) + 1, NONE, np.int32)
+    new_numbers[used] = np.arange(len(used))
+    numbers[:] = new_numbers[numbers]
+    return [items[number] for number in used.tolist()]
 
 
 def _attributes(frame: pd.DataFrame) -> LogAttributes:
@@ -136,7 +173,7 @@ def _attempt_columns(frame: pd.DataFrame) -> _PerAttemptFields:
         for name in ("payment_id", "payment_method_id", "customer_id")
     )
     owner = np.full(len(frame["payment_id"].cat.categories), NONE, np.int32)
-    owner[payment[named != NONE]] = named[named != NONE]
+    np.maximum.at(owner, payment, named)
     customer, fallback = owner[payment], token + len(frame["customer_id"].cat.categories)
     np.copyto(customer, fallback, where=customer == NONE)
     # Numba would compile the loop again for a read-only array, which pandas may return.

@@ -80,7 +80,7 @@ def build_report(
         last_attempt_at=to_datetime(times[1]),
         as_of=to_datetime(outcomes.now),
         attempts=len(scope.attempts),
-        notes=list(_notes(scope, overall, currencies)),
+        notes=[*_notes(scope, overall, currencies), *scope.leaks.values()],
         triggers_since=None if trigger_scope.since == NEVER else to_datetime(trigger_scope.since),
         triggers=evaluate_triggers(trigger_scope, served, results),
         holds=[pin for pin in experiments if pin.is_pin and not pin.stopped],

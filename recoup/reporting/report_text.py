@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 
+from recoup.domain.attributes import PREFIX
 from recoup.domain.output import pluralise
 from recoup.reporting.experiment_text import experiment_lines, result_lines
 from recoup.reporting.html import format_number
@@ -22,7 +23,8 @@ def report_lines(report: Report) -> Iterator[str]:
     yield from (f"Note: {note}" for note in report.notes)
     yield from _overall(report.overall)
     yield from _breakdown(report)
-    for kind in ("arm", "decline bucket", "processor path"):
+    attributes = [kind for kind in report.scorecard if kind.startswith(PREFIX)]
+    for kind in ("arm", "decline bucket", "processor path", *attributes):
         if len(report.scorecard[kind]) > 1:
             yield from _scorecard(kind, report.scorecard[kind])
     yield from _routes(report.routes)

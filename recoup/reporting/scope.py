@@ -9,6 +9,7 @@ import pandas as pd
 from recoup.domain.times import FOREVER, NEVER
 from recoup.evaluation.outcomes.payments import Outcomes
 from recoup.features.cohorts import cohorts_of
+from recoup.features.leakage import leaking_attributes
 from recoup.numeric.arrays import Array
 from recoup.policy_gate.history import NONE, FactKind
 
@@ -56,7 +57,9 @@ class Scope:
         """The period's failed payments with their cohorts, and whether each window has `ended`."""
         failed = self.outcomes.failed
         failed = failed[self.includes(failed["at"].to_numpy())]
-        cohorts = cohorts_of(self.outcomes.history, failed.index.to_numpy()).set_index(failed.index)
+        cohorts = cohorts_of(
+            self.outcomes.history, failed.index.to_numpy(), attributes=()
+        ).set_index(failed.index)
         ended = failed["at"] + self.outcomes.time_until_final(failed) <= self.outcomes.now
         return pd.concat([failed, cohorts], axis=1).assign(ended=ended)
 
@@ -64,6 +67,11 @@ class Scope:
     def ended(self) -> pd.DataFrame:
         """The failed payments whose retry window has ended. Recovery rates count only these."""
         return self.failed[self.failed["ended"]]
+
+    @cached_property
+    def leaks(self) -> dict[str, str]:
+        """The attributes that seem to leak the outcome, by which nothing is grouped."""
+        return leaking_attributes(self.outcomes.history)
 
     def column(self, name: str, indices: Array) -> pd.Categorical:
         """Return a categorical column of the log for the attempts at these indices."""

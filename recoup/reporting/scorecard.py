@@ -10,6 +10,7 @@ from msgspec import Struct
 from recoup.domain.times import FOREVER
 from recoup.evaluation.experiments.enrolment import Enrolment, assigned_arms, covered, recorded_arms
 from recoup.evaluation.outcomes.tally import AttemptKind
+from recoup.features.attributes import attribute_names
 from recoup.features.cohorts import UNKNOWN, cohorts_of
 from recoup.numeric.arrays import Array
 from recoup.policy_gate.history import FactKind
@@ -68,10 +69,12 @@ def build_scorecard(
 ) -> tuple[ScorecardRow, dict[str, list[ScorecardRow]]]:
     """Return the overall row, and a table of rows for each way of grouping the payments."""
     first_attempts, failed = _first_attempt_counts(scope), _failed_payment_counts(scope)
-    cohorts = cohorts_of(scope.outcomes.history, scope.first_attempts)
+    history, indices = scope.outcomes.history, np.append(scope.first_attempts, scope.failed.index)
+    cohorts = cohorts_of(history, indices, set(attribute_names(history)) - scope.leaks.keys())
+    of_first, of_failed = cohorts[: len(first_attempts)], cohorts[len(first_attempts) :]
     # Each grouping has a label for every first attempt, and one for every failed payment.
     labels: dict[str, tuple[Any, Any]] = {"arm": _arm_labels(scope, enrolments)}
-    labels |= {str(kind): (cohorts[kind].array, scope.failed[kind].array) for kind in cohorts}
+    labels |= {str(kind): (of_first[kind].array, of_failed[kind].array) for kind in cohorts}
     # A successful first attempt has no decline bucket.
     labels["decline bucket"] = (None, labels["decline bucket"][1])
     labels["processor path"] = (labels["processor path"][0], _processor_paths(scope))

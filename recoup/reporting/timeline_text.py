@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from datetime import datetime
 
+from recoup.domain.attributes import value_text
 from recoup.domain.decisions import Decision
 from recoup.domain.money import format_money
 from recoup.domain.records import Attempt, Event
@@ -36,7 +37,7 @@ def decision_line(decision: Decision) -> str:
 
 def _entry_lines(entry: Entry) -> list[str]:
     if entry.attempt:
-        return [_attempt_line(entry.attempt)]
+        return [_attempt_line(entry.attempt), *_attribute_lines(entry.attempt)]
     if entry.event:
         return [_event_line(entry.event)]
     return list(_decision_lines(entry.decision)) if entry.decision else [entry.kind]
@@ -49,6 +50,12 @@ def _attempt_line(attempt: Attempt) -> str:
         "payment_method_id processor decline_code response_code advice_code provider_reference",
     )
     return f"attempt {attempt.attempt_id} {attempt.status}, {amount}; {details}"
+
+
+def _attribute_lines(attempt: Attempt) -> list[str]:
+    given = (attempt.attributes or {}).items()
+    listed = ", ".join(f"{name} {value_text(value)}" for name, value in given if value is not None)
+    return [f"attributes: {listed}"] if listed else []
 
 
 def _charge_line(record: ChargeRecord) -> str:

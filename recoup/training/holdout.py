@@ -7,7 +7,10 @@ import msgspec
 import numpy as np
 import pandas as pd
 
+from recoup.domain.attribute_columns import attribute_columns
+from recoup.domain.attributes import NUMBER
 from recoup.domain.log import COLUMN_TYPES, Log
+from recoup.domain.masking import MASK
 from recoup.domain.records import Event
 from recoup.numeric.arrays import Array
 from recoup.policy_gate.history import NONE, History
@@ -18,6 +21,8 @@ FOLDER = "reserved-1"
 # A larger holdout would hardly narrow a comparison's intervals, and would make the model staler.
 MAX_PAYMENTS = 30_000
 
+# Text that fewer customers share, such as an email address, could identify one of them.
+_MIN_CUSTOMERS_PER_TEXT = 5
 _ANONYMISED_COLUMNS = ("payment_id", "payment_method_id", "customer_id", "fingerprint")
 _DROPPED_COLUMNS = ("provider_reference", "decision_id", "merchant_account")
 _KEPT_EVENTS = (
@@ -41,7 +46,11 @@ def save_holdout(log: Log, history: History, failures: Array, files: Path) -> No
     """Write the attempts and events of these failures' customers, replacing ids by numbers."""
     facts = history.facts
     same_customers = np.isin(facts["customer"], facts["customer"][failures[-MAX_PAYMENTS:]])
-    frame = log.attempts.take(facts["source"][same_customers]).drop(columns=list(_DROPPED_COLUMNS))
+    rows = facts["source"][same_customers]
+    frame = log.attempts.take(rows).drop(columns=list(_DROPPED_COLUMNS))
+    for name in attribute_columns(frame):
+        if isinstance(column := log.attempts[name].array, pd.Categorical):
+            frame[name] = _without_rare_text(column, facts, rows)
     numbers = {name: pd.factorize(frame[name]) for name in _ANONYMISED_COLUMNS}
     frame = frame.assign(
         attempt_id=np.arange(len(frame)), **{name: codes for name, (codes, _) in numbers.items()}
@@ -73,7 +82,18 @@ def load_holdout(registry: Registry, run_id: str) -> Log:
         events = msgspec.json.Decoder(Event).decode_lines((folder / "events.jsonl").read_bytes())
     for name in ("attempt_id", *_ANONYMISED_COLUMNS):
         frame[name] = ("n" + frame[name].astype(str)).where(frame[name] != NONE)
-    return Log(frame.reindex(columns=list(COLUMN_TYPES)).astype(COLUMN_TYPES), events)
+    names = [*COLUMN_TYPES, *attribute_columns(frame)]
+    return Log(frame.reindex(columns=names).astype(COLUMN_TYPES), events)
+
+
+def _without_rare_text(column: pd.Categorical, facts: Array, rows: Array) -> pd.Categorical:
+    """An attribute's values at `rows`, masking any text that few of the log's customers have."""
+    attempts = facts[["source", "customer"]][facts["customer"] != NONE]
+    pairs = pd.DataFrame({"code": column.codes[attempts["source"]], "by": attempts["customer"]})
+    customers = np.bincount(pairs.drop_duplicates()["code"].to_numpy(np.intp) + 1)
+    kept = pd.Series(column.take(rows), dtype="str")
+    is_rare = customers[column.codes[rows].astype(np.intp) + 1] < _MIN_CUSTOMERS_PER_TEXT
+    return pd.Categorical(kept.mask(is_rare & kept.notna() & ~kept.str.fullmatch(NUMBER), MASK))
 
 
 def _anonymised(

@@ -226,3 +226,15 @@ def test_callers_that_send_again_at_once_share_a_commit_with_a_waiting_call(
 
     asyncio.run(run_callers())
     assert commits == sizes
+
+
+def test_attributes_are_stored_masked_and_described(service):
+    asked = request("attributes")
+    asked["attempts"][0]["attributes"] = {"Plan": "pro", "card": int(CARD), "days": "12"}
+    assert service.call("POST", "/v1/decisions", asked)[0] == 200
+    (stored,) = service.call("GET", "/v1/payments/attributes")[1]["attempts"]
+    assert stored["attributes"] == {"card": "[masked]", "days": 12, "plan": "pro"}
+    asked["attempts"][0]["attributes"] = {f"a{n}": n for n in range(51)}
+    assert service.call("POST", "/v1/decisions", asked)[0] == 422
+    schema = service.call("GET", "/openapi.json")[1]["components"]["schemas"]["Attempt"]
+    assert schema["properties"]["attributes"]["anyOf"][0]["maxProperties"] == 50

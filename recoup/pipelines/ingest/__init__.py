@@ -8,8 +8,9 @@ Data moves through five modules, in this order:
     inference   fills in what an export leaves out, such as invoice links and refunds
     assembly    runs those steps, merges repeated reports, and builds the `Log`
 
-They are supported by `text` (opening text files), `columns` (the column type) and `times` (parsing
-dates). `requests` is separate: it reads the input of `recoup score`.
+They are supported by `text` (opening text files), `columns` (the column type), `times` (parsing
+dates), and `attribute_tables` and `attributes` (finding and parsing the merchant's own columns).
+`requests` is separate: it reads the input of `recoup score`.
 """
 
 from typing import TYPE_CHECKING

@@ -8,7 +8,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from recoup.domain.attributes import PREFIX, value_text
+from recoup.domain.attributes import MAX_ATTRIBUTES, PREFIX, attribute_name, value_text
 from recoup.domain.errors import ConflictError, InvalidInputError
 from recoup.domain.log import (
     COLUMN_TYPES,
@@ -24,8 +24,9 @@ from recoup.domain.problems import InvalidLogError, Problem, RowOrigins, problem
 from recoup.domain.records import Attempt, Event
 from recoup.numeric.arrays import Array
 from recoup.pipelines.ingest import inference
+from recoup.pipelines.ingest.attribute_tables import with_attributes
 from recoup.pipelines.ingest.columns import EMPTY, TEXT, AttemptColumns, Column, concat_attempts
-from recoup.pipelines.ingest.mapping import match_layouts, with_attribute_columns
+from recoup.pipelines.ingest.mapping import match_layouts
 from recoup.pipelines.ingest.options import ReadOptions, Source
 from recoup.pipelines.ingest.parsing import (
     RowKind,
@@ -57,6 +58,7 @@ def build_log(source: Source, options: ReadOptions, policy: Policy) -> Log:
     rows, cards = _parse_tables(source, options, notes)
     attempts = concat_attempts(rows.pop("attempt"))
     report_count = attempts.size
+    notes += _check_attributes(attempts, options)
     # Duplicates go first, so that nothing is inferred for a field that another copy fills.
     attempts = _drop_duplicates(attempts)
 
@@ -92,7 +94,7 @@ def _parse_tables(
     rows: dict[RowKind, list[AttemptColumns]] = {"attempt": [], "refund": [], "update": []}
     cards, problems = [], list[Problem]()
     for table, layout in match_layouts(source, options, notes):
-        parser = TableParser(table, with_attribute_columns(layout, table), options)
+        parser = TableParser(*with_attributes(table, layout), options)
         if layout.holds == "cards":
             cards.append(parse_cards(parser, inference.CARD_FIELDS))
         else:
@@ -230,6 +232,23 @@ def _check_payment_links(frame: pd.DataFrame, origins: RowOrigins) -> list[str]:
     if counts.max() == 1 and (frame["status"] == "failed").any():
         return ["No payment has a second attempt. If there were retries, they cannot be linked"]
     return []
+
+
+def _check_attributes(attempts: AttemptColumns, options: ReadOptions) -> list[str]:
+    """Refuse too many attributes across files. Note those read, and any metadata not found."""
+    names = sorted(
+        name.removeprefix(PREFIX)
+        for name, column in attempts.columns.items()
+        if name.startswith(PREFIX) and column.filled.any()
+    )
+    if len(names) > MAX_ATTRIBUTES:
+        raise InvalidInputError(
+            f"the log has {len(names):,} attributes; the limit is {MAX_ATTRIBUTES}"
+        )
+    notes = [f"Read {pluralise(len(names), 'attribute')}: {', '.join(names)}"] if names else []
+    if absent := [key for key in options.metadata if attribute_name(key) not in names]:
+        notes.append(f"No attempt has the metadata {', '.join(absent)}")
+    return notes
 
 
 def _note_absent_fields(frame: pd.DataFrame) -> list[str]:

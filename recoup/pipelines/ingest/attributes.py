@@ -1,4 +1,4 @@
-"""Cleans the cells of an attribute's column. Plain numbers, which may all differ, skip Python."""
+"""Cleans the cells of an attribute's column. Plain numbers and words skip Python."""
 
 import re
 from functools import partial
@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from recoup.domain.attributes import MAX_TEXT_LENGTH, NUMBER, SAFE_NUMBER, clean_value, value_text
+from recoup.domain.masking import SUSPECT
 from recoup.pipelines.ingest.columns import TEXT, Column, InvalidRows, coalesce, map_distinct
 from recoup.providers.mapping.amounts import infer_decimal_mark
 
@@ -29,9 +30,14 @@ def parse_attribute(cells: Column, decimal_mark: str | None) -> tuple[Column, li
     is_number = pc.and_(_matches(texts, NUMBER), pc.less(pc.binary_length(texts), MAX_TEXT_LENGTH))
     numbers = pc.if_else(is_number, texts, None).cast(pa.float64())
     is_plain = pc.less(pc.abs(numbers), SAFE_NUMBER).fill_null(False)
+    is_word = pc.and_not(
+        _matches(texts, f"[A-Za-z][ -~]{{0,{MAX_TEXT_LENGTH - 1}}}"),
+        pc.match_substring_regex(texts, f"(?i)^(?:true|false|inf|infinity)$|{SUSPECT}"),
+    )
     # Adding zero turns -0 into 0.
-    plain = cells.with_values(pc.if_else(is_plain, pc.add(numbers, 0.0), None).cast(TEXT))
-    rest = cells.with_values(pc.if_else(is_plain, None, texts))
+    respelt = pc.if_else(is_plain, pc.add(numbers, 0.0), None).cast(TEXT)
+    plain = cells.with_values(pc.if_else(is_word, texts, respelt))
+    rest = cells.with_values(pc.if_else(pc.or_(is_plain, is_word), None, texts))
     # Among other text, Infinity may be the name of a plan.
     is_numeric = pc.all(pc.or_(is_number, _matches(texts, _INFINITE))).as_py()
     is_numeric = is_numeric and pc.any(is_number).as_py()

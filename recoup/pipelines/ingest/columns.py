@@ -8,8 +8,8 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from recoup.domain.attribute_columns import column_from_values
-from recoup.domain.attributes import NULL_SPELLINGS, NUMBER, PREFIX, clean_value
+from recoup.domain.attribute_columns import column_from_texts
+from recoup.domain.attributes import NULL_SPELLINGS, PREFIX
 from recoup.domain.log import COLUMN_TYPES, TIME_COLUMNS
 from recoup.domain.problems import RowOrigins
 from recoup.numeric.arrays import Array
@@ -128,7 +128,7 @@ class AttemptColumns(NamedTuple):
             for name, dtype in COLUMN_TYPES.items()
         }
         attributes = {
-            name: _attribute_series(column)
+            name: column_from_texts(*column.compact())
             for name, column in sorted(self.columns.items())
             if name.startswith(PREFIX) and column.filled.any()
         }
@@ -259,14 +259,6 @@ def _distinct_rows(columns: Sequence[Column]) -> tuple[Array, list[tuple[Any, ..
     only = non_empty[0] if non_empty else columns[0]
     values = [None, *only.values.to_pylist()]
     return only.codes - EMPTY, [tuple(v if c is only else None for c in columns) for v in values]
-
-
-def _attribute_series(column: Column) -> "pd.Series[Any]":
-    column = column.compact()
-    if pc.all(pc.match_substring_regex(column.values, f"^{NUMBER}$")).as_py():
-        return pd.Series(column.lookup(column.values.cast(pa.float64()), np.nan), copy=False)
-    distinct = column_from_values([clean_value(text) for text in column.values.to_pylist()])
-    return pd.Series(distinct.array.take(column.codes, allow_fill=True), copy=False)
 
 
 def _to_series(column: Column, dtype: str) -> "pd.Series[Any]":

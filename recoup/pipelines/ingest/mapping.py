@@ -14,9 +14,9 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from recoup.domain.attributes import MAX_ATTRIBUTES, PREFIX, attribute_name
+from recoup.domain.attributes import PREFIX, attribute_name
 from recoup.domain.errors import InvalidInputError
-from recoup.domain.problems import masked_for_display, quoted
+from recoup.domain.problems import masked_for_display
 from recoup.domain.records import ATTEMPT_COLUMNS, ATTEMPT_IDS
 from recoup.pipelines.ingest.columns import TEXT, is_text
 from recoup.pipelines.ingest.options import ReadOptions, Source
@@ -31,6 +31,7 @@ from recoup.providers.mapping.layout import (
     normalise_name,
     parse_layout,
 )
+from recoup.providers.mapping.metadata import with_metadata
 
 # A log needs one field from each of these groups.
 _REQUIRED_FIELDS = (
@@ -53,8 +54,13 @@ def match_layouts(
     Folders and workbooks may hold other tables too. Each one that is skipped is added to `notes`.
     """
     user_layouts = [_load_mapping_file(Path(options.mapping))] if options.mapping else []
-    layouts = [*user_layouts, *built_in_layouts().values()]
+    layouts = [
+        with_metadata(layout, tuple(options.metadata))
+        for layout in (*user_layouts, *built_in_layouts().values())
+    ]
     known_keys = {key for layout in layouts for key in layout.keys | layout.identifying_keys}
+    if layouts[0].takes_attributes or layouts[0].holds != "attempts":
+        known_keys |= {"attributes", PREFIX}
     matched: list[tuple[RawTable, Layout]] = []
     for tables, named_by_user in _tables_by_file(source, options, known_keys, notes):
         fitting = [next((one for one in layouts if one.fits(t.keys)), None) for t in tables]
@@ -70,26 +76,9 @@ def match_layouts(
         if named_by_user and tables and not any(fitting):
             raise _unknown_layout_error(tables, layouts)
     # A mapping file that fits no table has a mistake in it, even if a built-in layout fits.
-    if user_layouts and matched and not any(layout is user_layouts[0] for _, layout in matched):
+    if user_layouts and matched and not any(layout is layouts[0] for _, layout in matched):
         raise _unknown_layout_error([table for table, _ in matched], layouts)
     return matched
-
-
-def with_attribute_columns(layout: Layout, table: RawTable) -> Layout:
-    """Add the table's `attributes.NAME` columns to the layout, which may be any provider's."""
-    columns = [name for name in table.header if normalise_name(name).startswith(PREFIX)]
-    attributes = {attribute_name(name): given for name, given in layout.attributes.items()}
-    for column in columns:
-        try:
-            if normalise_name(column) not in layout.keys:
-                attributes.setdefault(attribute_name(column.partition(".")[2]), column)
-        except ValueError as error:
-            raise InvalidInputError(f"{table.name}, column {quoted(column)}: {error}") from None
-    if len(attributes) > MAX_ATTRIBUTES:
-        raise InvalidInputError(
-            f"{table.name} has {len(attributes):,} attributes; the limit is {MAX_ATTRIBUTES}"
-        )
-    return msgspec.structs.replace(layout, attributes=attributes) if attributes else layout
 
 
 def load_mapped_columns(table: RawTable, layout: Layout) -> dict[str, Any]:
@@ -104,8 +93,17 @@ def load_mapped_columns(table: RawTable, layout: Layout) -> dict[str, Any]:
         if key in layout.keys or key in nested:
             index_by_key[key] = index
     mostly_unique = layout.keys_of((*TIME_FIELDS, *ATTEMPT_IDS)) | nested.keys()
-    loaded = table.load({index: key in mostly_unique for key, index in index_by_key.items()})
+    loaded = table.load(
+        {
+            index: key in mostly_unique or key.startswith(PREFIX)
+            for key, index in index_by_key.items()
+        }
+    )
     columns = {key: loaded[index] for key, index in index_by_key.items()}
+    for key, cells in columns.items():
+        # An attribute's numbers may all differ, and Arrow writes them much faster than Python.
+        if key.startswith(PREFIX) and layout.takes_attributes and pa.types.is_floating(cells.type):
+            columns[key] = cells.cast(TEXT)
     for key, names in nested.items():
         columns |= _expand_objects(key, columns[key], names)
     return {key: cells for key, cells in columns.items() if key in layout.keys}
@@ -140,7 +138,8 @@ def _load_mapping_file(path: Path) -> Layout:
     try:
         document = tomllib.loads(path.read_text("utf-8-sig"))
         layout = parse_layout({"title": f"the mapping in {path}"} | document)
-        return _require_mapped_columns(layout, list(document.get("columns", ())))
+        attributes = (PREFIX + attribute_name(name) for name in layout.attributes)
+        return _require_mapped_columns(layout, [*document.get("columns", ()), *attributes])
     except OSError as error:
         raise InvalidInputError(f"{path}: {error.strerror}") from None
     except ValueError as error:
@@ -278,7 +277,7 @@ def _expand_objects(key: str, cells: Any, names: list[str]) -> dict[str, Any]:
     any_key = "|".join({re.escape(name.rpartition(".")[2]) for name in names})
     texts = pc.unique(cells.filter(pc.and_(is_object, pc.match_substring_regex(cells, any_key))))
     paths = [name.split(".")[1:] for name in names]
-    objects = (_decode_object(names[0].partition(".")[0], text) for text in texts.to_pylist())
+    objects = (decode_object(names[0].partition(".")[0], text) for text in texts.to_pylist())
     rows = [[_value_at(one, path) for path in paths] for one in objects]
     indices = pc.index_in(cells, texts)
     return {key: pc.if_else(is_object, None, cells)} | {
@@ -287,7 +286,7 @@ def _expand_objects(key: str, cells: Any, names: list[str]) -> dict[str, Any]:
     }
 
 
-def _decode_object(column: str, text: str) -> object:
+def decode_object(column: str, text: str) -> object:
     try:
         return msgspec.json.decode(text)
     except (msgspec.DecodeError, RecursionError):

@@ -24,6 +24,7 @@ class ReadOptions:
     day_first: whether 3/4/26 is 3 April. Needed only if every date is ambiguous.
     decimal_comma: whether the comma in 1,250 is a decimal mark. Needed only if ambiguous.
     encoding: the encoding of text files, if it is not UTF-8.
+    metadata: the keys of a provider's metadata to read as attributes. No others are read.
     """
 
     events: str | Path | None = None
@@ -32,8 +33,12 @@ class ReadOptions:
     day_first: bool | None = None
     decimal_comma: bool | None = None
     encoding: str | None = None
+    metadata: Sequence[str] = ()
 
     def __post_init__(self) -> None:
+        given = [self.metadata] if isinstance(self.metadata, str) else self.metadata
+        keys = (key.strip() for text in given for key in text.split(","))
+        object.__setattr__(self, "metadata", tuple(filter(None, keys)))
         if self.timezone and not known_zone(self.timezone):
             raise InvalidInputError(f"{self.timezone!r} is not an IANA zone such as Europe/Berlin")
         try:

@@ -66,7 +66,7 @@ def _normalise(value: Any, name: str = "") -> Any:
         return [_normalise(item) for item in value]
     if isinstance(value, str):
         return value.strip().lower() if name in _ENUM_FIELDS else value.strip()
-    if not isinstance(value, dict):
+    if name == "attributes" or not isinstance(value, dict):
         return value
     fields = {
         _FIELD_NAMES.get(normalise_name(given), str(given)): item for given, item in value.items()

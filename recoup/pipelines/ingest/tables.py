@@ -1,7 +1,8 @@
 """Opens a CSV, JSON, Parquet or workbook file, or a DataFrame, as tables of unparsed cells.
 
 A "key" is a column name after `normalise_name`. `known_keys` holds the key of every column that
-some layout reads; it is used to find the header and to skip JSON fields that nobody needs.
+some layout reads; it is used to find the header and to skip JSON fields that nobody needs. If
+it has the attributes' PREFIX, every attribute is needed.
 """
 
 import csv
@@ -19,7 +20,9 @@ import pyarrow.json
 import pyarrow.parquet
 from python_calamine import CalamineError, CalamineWorkbook
 
+from recoup.domain.attributes import MAX_ATTRIBUTES, PREFIX
 from recoup.domain.errors import InvalidInputError
+from recoup.domain.problems import quoted
 from recoup.pipelines.ingest.columns import TEXT, text_array
 from recoup.pipelines.ingest.text import (
     decode_json,
@@ -114,7 +117,7 @@ def _open_parquet(path: Path) -> RawTable:
         table = read(pyarrow.parquet.read_table, columns=top_level)
         while any(map(pa.types.is_struct, table.schema.types)):
             table = table.flatten()
-        return {index: table[".".join(leaves[index])] for index in selection}
+        return {index: _maps_as_json(table[".".join(leaves[index])]) for index in selection}
 
     return RawTable(str(path), [".".join(leaf) for leaf in leaves], load)
 
@@ -123,8 +126,18 @@ def _leaf_paths(fields: Any) -> Iterator[tuple[str, ...]]:
     for field in fields:
         if pa.types.is_struct(field.type):
             yield from ((field.name, *leaf) for leaf in _leaf_paths(field.type))
-        elif not pa.types.is_nested(field.type):
+        elif not pa.types.is_nested(field.type) or _is_attribute_map(field):
             yield (field.name,)
+
+
+def _is_attribute_map(field: Any) -> bool:
+    return bool(pa.types.is_map(field.type)) and normalise_name(field.name) == "attributes"
+
+
+def _maps_as_json(cells: Any) -> Any:
+    if not pa.types.is_map(cells.type):
+        return cells
+    return text_array([dict(pairs or ()) for pairs in cells.to_pylist()])
 
 
 # Workbooks
@@ -298,7 +311,8 @@ def _open_json(path: Path, known_keys: Collection[str], encoding: str | None) ->
     values = (decode_json(path, *numbered) for numbered in json_texts(path, encoding))
     batches = _batches(record for value in values for record in _unwrap_records(path, value))
     head = list(islice(batches, 2))
-    # Arrow is much faster on a long file, but reads only flat, uniform JSON Lines in UTF-8.
+    # Arrow is much faster on a long file, but reads only uniform JSON Lines in UTF-8, which are
+    # flat apart from their attributes.
     is_long = len(head) > 1
     table = read_flat_json_lines(path, head[0]) if is_long and not encoding else None
     if table is None:
@@ -313,19 +327,31 @@ def _open_json(path: Path, known_keys: Collection[str], encoding: str | None) ->
 
 def read_flat_json_lines(path: Path, first_records: list[dict[str, Any]]) -> Any:
     """Read the file with Arrow, or return None unless it all has the schema of `first_records`."""
-    names = dict.fromkeys(name for record in first_records for name in record)
-    seen = (frozenset(type(record.get(name)) for record in first_records) for name in names)
-    types = [_ARROW_TYPES.get(python_types - {type(None)}) for python_types in seen]
-    if None in types or len(set(map(normalise_name, names))) < len(names):
+    if (record_type := _struct_type(first_records)) is None:
         return None
-    schema = pa.schema(zip(names, types, strict=True))
-    options = pyarrow.json.ParseOptions(schema, unexpected_field_behavior="error")
+    options = pyarrow.json.ParseOptions(pa.schema(record_type), unexpected_field_behavior="error")
     try:
         table = pyarrow.json.read_json(_arrow_stream(path), parse_options=options)
         table.validate(full=True)
     except (pa.ArrowInvalid, OSError):
         return None
-    return table
+    return table.flatten()
+
+
+def _struct_type(records: list[dict[str, Any]], prefix: str = "") -> Any:
+    """The Arrow type of these objects, or None if they have no simple one."""
+    names = dict.fromkeys(name for record in records for name in record)
+    has_repeats = len({normalise_name(prefix + name) for name in names}) < len(names)
+    if has_repeats or (prefix and len(names) > MAX_ATTRIBUTES):
+        return None
+    types = []
+    for name in names:
+        seen = frozenset(type(record.get(name)) for record in records) - {type(None)}
+        if prefix + name == "attributes" and seen == {dict}:
+            types.append(_struct_type([record.get(name) or {} for record in records], PREFIX))
+        else:
+            types.append(_ARROW_TYPES.get(seen))
+    return None if None in types else pa.struct(zip(names, types, strict=True))
 
 
 def _unwrap_records(path: Path, value: Any) -> Iterator[dict[str, Any]]:
@@ -352,10 +378,11 @@ def _table_from_records(
     chunks: list[tuple[int, dict[str, Any]]] = []
     for batch in batches:
         cells: dict[str, Any] = {}
-        for name, values in _flatten(batch, "", key_prefixes):
+        attributes = _take_attributes(path, batch) if PREFIX in known_keys else []
+        for name, values in chain(_flatten(batch, "", key_prefixes), attributes):
             key = normalise_name(name)
             name_by_key.setdefault(key, name)
-            if key in known_keys:
+            if key in known_keys or key.startswith(PREFIX):
                 texts = text_array(values)
                 cells[key] = pc.coalesce(cells[key], texts) if key in cells else texts
         chunks.append((len(batch), cells))
@@ -369,6 +396,34 @@ def _table_from_records(
         return {index: column(keys[index]) for index in selection}
 
     return RawTable(str(path), list(name_by_key.values()), load, row_noun="record")
+
+
+def _take_attributes(path: Path, records: list[dict[str, Any]]) -> list[tuple[str, list[Any]]]:
+    """Remove the records' objects of attributes, and return them as named columns."""
+    names = [name for name in set().union(*records) if normalise_name(name) == "attributes"]
+    objects = (
+        [record.pop(name) if isinstance(record.get(name), dict) else {} for record in records]
+        for name in sorted(names)
+    )
+    return [column for given in objects for column in flatten_attributes(str(path), given)]
+
+
+def flatten_attributes(source: str, objects: Sequence[Any]) -> Iterator[tuple[str, list[Any]]]:
+    """Yield `attributes.NAME` and its values, for each name that any of the objects has."""
+    if not all(isinstance(one, dict) for one in objects):
+        raise InvalidInputError(f"{source}: `attributes` must be an object in every row")
+    names = dict.fromkeys(chain.from_iterable(objects))
+    if len(names) > MAX_ATTRIBUTES:
+        raise InvalidInputError(
+            f"{source} has {len(names):,} attributes; the limit is {MAX_ATTRIBUTES}"
+        )
+    for name in names:
+        values = [one.get(name) for one in objects]
+        if not {dict, list}.isdisjoint(map(type, values)):
+            raise InvalidInputError(
+                f"{source}: the attribute {quoted(name)} is not text, a number or a boolean"
+            )
+        yield f"{PREFIX}{name}", values
 
 
 def _flatten(

@@ -16,6 +16,7 @@ from recoup.domain.records import network_name
 from recoup.domain.validation import decode_json
 from recoup.providers.adyen.events import HANDLERS, TOKEN_UPDATED, is_true
 from recoup.providers.mapping.layout import normalise_name
+from recoup.providers.mapping.metadata import metadata_paths
 from recoup.providers.mapping.redaction import paths_to_keep, redact
 
 _MAX_ITEMS = 100
@@ -50,6 +51,7 @@ class AdyenVerifier:
 
     def __init__(self, keys: Sequence[str], login: str | None = None) -> None:
         self._keys = keys
+        self._paths = _ITEM_PATHS | metadata_paths("adyen")
         self._login = login and b"Basic " + base64.b64encode(login.encode())
 
     def __call__(self, headers: Mapping[str, str], payload: bytes) -> dict[str, dict[str, Any]]:
@@ -68,7 +70,11 @@ class AdyenVerifier:
         items = [one.item for one in decode_json(payload, _NotificationBatch).notification_items]
         for item in items:
             self._verify(partial(_is_signed, item))
-        relevant = [_redact_item(item) for item in items if str(item.get("eventCode")) in HANDLERS]
+        relevant = [
+            _redact_item(item, self._paths)
+            for item in items
+            if str(item.get("eventCode")) in HANDLERS
+        ]
         return {_webhook_id(_identity(item)): item for item in relevant}
 
     def _verify(self, is_signed_with: Callable[[str], bool]) -> None:
@@ -85,9 +91,9 @@ def _is_signed(item: dict[str, Any], secret: str) -> bool:
     return "notificationItems" not in item and bool(is_valid_hmac_notification(item, secret))
 
 
-def _redact_item(item: dict[str, Any]) -> dict[str, Any]:
+def _redact_item(item: dict[str, Any], paths: frozenset[str]) -> dict[str, Any]:
     network = network_name(str(item.get("paymentMethod", "")))
-    kept = redact(item, _ITEM_PATHS, partial(_is_adyen_id, network))
+    kept = redact(item, paths, partial(_is_adyen_id, network))
     if is_true(item.get("success")) and item["eventCode"] == "AUTHORISATION":
         # On success, `reason` holds the card's last digits and expiry date.
         kept.pop("reason", None)

@@ -111,6 +111,8 @@ class Layout(MappingTable):
     columns: dict[str, str | ColumnSource | tuple[str | ColumnSource, ...]] = {}
     # Like `columns`, by the name of an attribute.
     attributes: dict[str, str | ColumnSource | tuple[str | ColumnSource, ...]] = {}
+    # The columns that may hold a key of the provider's metadata, with {} for the key.
+    metadata: tuple[str, ...] = ()
     defaults: dict[str, str] = {}
     values: dict[str, dict[str, str]] = {}
     skip: tuple[Skip, ...] = ()
@@ -140,6 +142,15 @@ class Layout(MappingTable):
     def keys(self) -> frozenset[str]:
         """Every column that this layout reads."""
         return self.keys_of(self.sources) | {normalise_name(skip.column) for skip in self.skip}
+
+    @cached_property
+    def takes_attributes(self) -> bool:
+        """Whether a table's `attributes` are the merchant's.
+
+        Some APIs put every field of a record under that name, personal data included.
+        """
+        own_keys = self.keys_of(self.columns)
+        return self.holds == "attempts" and not any(key.startswith(PREFIX) for key in own_keys)
 
     def keys_of(self, fields: Iterable[str]) -> frozenset[str]:
         return frozenset(
@@ -196,10 +207,16 @@ def parse_layout(table: dict[str, Any]) -> Layout:
         raise ValueError(f"`based_on` must be one of {', '.join(_built_in_tables())}")
     layout = msgspec.convert(overlay(_built_in_tables()[base], table) if base else table, Layout)
     for name in (*layout.columns, *layout.defaults, *layout.values):
+        if name.partition(".")[0] == "attributes":
+            raise ValueError('map each attribute under [attributes], as in plan = "Plan name"')
         if name not in FIELDS:
             raise ValueError(f"`{name}` is not a field; the fields are {', '.join(FIELDS)}")
     for name in set(_VERBATIM_FIELDS).intersection([*layout.defaults, *layout.values]):
         raise ValueError(f"`{name}` is read as it is written, so it has no `values` or default")
+    if layout.attributes and layout.holds != "attempts":
+        raise ValueError("only a table of attempts has `attributes`, as they stood at each attempt")
+    if len(set(map(attribute_name, layout.attributes))) < len(layout.attributes):
+        raise ValueError("an attribute is given twice")
     for name in TIME_FIELDS:
         if any(source.pattern or source.value for source in layout.sources.get(name, ())):
             raise ValueError(f"`{name}` takes a column's name, with no `pattern` or `value`")

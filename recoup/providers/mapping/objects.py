@@ -11,6 +11,7 @@ from recoup.domain.records import ATTEMPT_IDS, Attempt
 from recoup.providers.mapping.amounts import from_provider_units, minor_units
 from recoup.providers.mapping.fields import FIELD_PARSERS, cell_text, inferred_token, parse_field
 from recoup.providers.mapping.layout import Layout, built_in_layouts, normalise_name
+from recoup.providers.mapping.metadata import metadata_attributes
 
 
 def attempt_from(provider: str, report: Mapping[str, Any], **known: Any) -> Attempt | None:
@@ -24,6 +25,7 @@ def attempt_from(provider: str, report: Mapping[str, Any], **known: Any) -> Atte
     fields = _parse_fields(layout, cells) | {name: v for name, v in known.items() if v is not None}
     if fields.get("amount_minor") == 0:
         return None
+    fields.setdefault("attributes", metadata_attributes(provider, cells))
     fields.setdefault("payment_id", fields.get("attempt_id"))
     owner = fields.get("customer_id", fields["payment_id"])
     placeholder = inferred_token(owner, fields.get("network"), fields.get("card_last4"))

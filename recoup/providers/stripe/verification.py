@@ -10,6 +10,7 @@ from recoup.domain.errors import UnauthorizedError
 from recoup.domain.masking import mask
 from recoup.domain.records import Id
 from recoup.domain.validation import decode_json
+from recoup.providers.mapping.metadata import metadata_paths
 from recoup.providers.mapping.redaction import paths_to_keep, redact
 from recoup.providers.stripe.events import is_relevant
 
@@ -49,6 +50,7 @@ class StripeVerifier:
 
     def __init__(self, secrets: Sequence[str]) -> None:
         self._secrets = secrets
+        self._charge_paths = _KEPT_PATHS | metadata_paths("stripe")
 
     def __call__(self, headers: Mapping[str, str], payload: bytes) -> dict[str, dict[str, Any]]:
         header = headers.get("stripe-signature", "")
@@ -56,11 +58,12 @@ class StripeVerifier:
             raise UnauthorizedError("the Stripe-Signature header is missing, wrong or too old")
         event = decode_json(payload, _StripePayload)
         key = event.request.get("idempotency_key") if isinstance(event.request, dict) else None
+        paths = self._charge_paths if event.type.startswith("charge.") else _KEPT_PATHS
         body = {
             "type": event.type,
             "created": event.created,
             "key": mask(key) if isinstance(key, str) and key.startswith("recoup_") else None,
-            "object": redact(event.data.object, _KEPT_PATHS),
+            "object": redact(event.data.object, paths),
             "previous": redact(event.data.previous_attributes or {}, _KEPT_PATHS),
         }
         return {f"stripe:{mask(event.id)}": body} if is_relevant(body) else {}
