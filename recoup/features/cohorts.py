@@ -51,7 +51,7 @@ def cohorts_of(
         "issuer": [profile.issuer for profile in profiles],
     }
     buckets = pd.Categorical([bucket.value for bucket in BUCKETS])
-    columns = {"decline bucket": buckets[history.facts["bucket"][failures]]}
+    columns: dict[str, object] = {"decline bucket": buckets[history.facts["bucket"][failures]]}
     for name, values in by_profile.items():
         named = pd.Categorical([value or UNKNOWN for value in values])
         columns[name] = named[history.facts["profile"][failures]]

@@ -155,7 +155,7 @@ def _survives_last_chance(groups: pd.Categorical, recovery: _Target, last: _Targ
     (good, bad), (late_good, late_bad) = _counts(groups, recovery), _counts(groups, last)
     others_fail = late_bad.sum() - late_bad > late_good.sum() - late_good
     is_sure = (bad <= _EXCEPTIONS * good) & (late_bad <= 2 * _EXCEPTIONS * late_good)
-    for group in np.flatnonzero(is_sure & others_fail & (late_good >= _MIN_CASES)):
+    for group in np.flatnonzero(is_sure & others_fail & (late_good >= _MIN_CASES)).tolist():
         count, total = late_good[group], late_good[group] + late_bad[group]
         where = _where(groups.categories[group])
         return f"where {where}, {count:,} of {total:,} {last.cases} {last.good}"

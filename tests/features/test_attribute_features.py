@@ -128,7 +128,7 @@ def test_cohorts_band_numbers_and_keep_only_common_categories():
     number = frame["customer"]
     log = log_with(
         frame,
-        days=number % 100,
+        days=number % 9,
         seats=number % 2 + 1,
         tickets=(number % 100 - 89).clip(lower=0),
         plan=frame["customer_id"].where(number % 7 == 0, "<b>pro").where(number % 7 < 6),
@@ -138,7 +138,7 @@ def test_cohorts_band_numbers_and_keep_only_common_categories():
     history = history_of(log, POLICY)
     cohorts = cohorts_of(history, first_failures(history))
     assert {name: set(cohorts[name]) for name in cohorts if name.startswith("attributes.")} == {
-        "attributes.days": {"under 25", "25 to under 50", "50 to under 75", "75 or more"},
+        "attributes.days": {"under 2", "2 to under 4", "4 to under 6", "6 or more"},
         "attributes.plan": {"<b>pro", "other values", "unknown"},
         "attributes.seats": {"1", "2"},
         "attributes.tickets": {"under 1", "1 or more"},

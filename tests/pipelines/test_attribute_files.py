@@ -75,6 +75,8 @@ def test_a_data_frame_has_flat_or_nested_attributes():
         (["1,250", "2.5"], {}, [1250, 2.5]),
         (["1,250"], {"decimal_comma": True}, [1.25]),
         (["1.125"], {}, [1.125]),
+        (["\N{MINUS SIGN}1,5", "(2)", "3-"], {}, [-1.5, -2, -3]),
+        (["(2)", "none given"], {}, ["(2)", "none given"]),
     ],
 )
 def test_a_column_s_numbers_show_its_decimal_mark(tmp_path, cells, options, values):

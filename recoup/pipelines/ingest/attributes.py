@@ -20,12 +20,13 @@ _GROUPED = {
 }
 _WITH_COMMA = r"[+-]?(0|[1-9][0-9]*),[0-9]+([eE][+-][0-9]+)?"
 _AMBIGUOUS = r"[+-]?[1-9][0-9]{0,2}[.,][0-9]{3}"
+_NEGATIVE = r"\x{2212}([0-9][0-9.,]*)|\(([0-9][0-9.,]*)\)|([0-9][0-9.,]*)-"
 _INFINITE = r"(?i)[+-]?inf(inity)?"
 
 
 def parse_attribute(cells: Column, decimal_mark: str | None) -> tuple[Column, list[InvalidRows]]:
     """Give each value one spelling. `decimal_mark` is the file's, for a column that shows none."""
-    cells, invalid = _with_decimal_points(cells, decimal_mark)
+    cells, invalid = _with_decimal_points(_with_leading_minus(cells), decimal_mark)
     texts = cells.values
     is_number = pc.and_(_matches(texts, NUMBER), pc.less(pc.binary_length(texts), MAX_TEXT_LENGTH))
     numbers = pc.if_else(is_number, texts, None).cast(pa.float64())
@@ -49,6 +50,15 @@ def _clean_cell(is_numeric: bool, text: str | None) -> str | None:
     is_infinite = text and re.fullmatch(_INFINITE if is_numeric else "-?inf", text)
     value = clean_value(np.inf if is_infinite else text)
     return None if value is None else value_text(value)
+
+
+def _with_leading_minus(cells: Column) -> Column:
+    """In a column of numbers, rewrite a spreadsheet's (5), 5- and typeset minus sign as -5."""
+    is_negative = _matches(cells.values, _NEGATIVE)
+    if not pc.any(is_negative).as_py():
+        return cells
+    texts = pc.replace_substring_regex(cells.values, f"^(?:{_NEGATIVE})$", r"-\1\2\3")
+    return cells.with_values(texts) if pc.all(_matches(texts, "-?[0-9.,]+")).as_py() else cells
 
 
 def _with_decimal_points(cells: Column, file_mark: str | None) -> tuple[Column, list[InvalidRows]]:

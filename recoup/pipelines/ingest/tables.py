@@ -401,7 +401,7 @@ def _table_from_records(
 def _take_attributes(path: Path, records: list[dict[str, Any]]) -> list[tuple[str, list[Any]]]:
     """Remove the records' objects of attributes, and return them as named columns."""
     names = [name for name in set().union(*records) if normalise_name(name) == "attributes"]
-    objects = (
+    objects: Iterator[list[Any]] = (
         [record.pop(name) if isinstance(record.get(name), dict) else {} for record in records]
         for name in sorted(names)
     )
