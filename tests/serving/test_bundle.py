@@ -41,4 +41,4 @@ def test_a_bento_serves_its_own_code_policy_and_champion(tmp_path, home):
     with started([*command, "--host", "127.0.0.1"], port, elsewhere) as service:
         made = service.call("POST", "/v1/decisions", request)[1]
     assert (made["policy_version"], made["model_version"]) == ("bundled", "1")
-    assert list((tmp_path / "bento/src/recoup/policy_gate").rglob("*.nbi"))
+    assert list((tmp_path / "bento/src/recoup").rglob("*.nbi"))

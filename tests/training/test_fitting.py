@@ -38,7 +38,7 @@ def test_the_probabilities_are_calibrated_on_the_latest_retries():
 
 
 def test_the_rate_at_which_waiting_customers_leave_is_learned():
-    truth = simulation().truth.world.cancels_a_day
+    truth = simulation().truth.world.cancellations_per_day
     assert fitted().model.parts.pay_cycle.closing_rate == pytest.approx(truth, rel=0.3)
 
 
