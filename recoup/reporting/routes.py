@@ -54,8 +54,8 @@ def build_routes(scope: Scope, served: ServingRecords | None) -> list[RouteRow]:
 def _attempt_table(scope: Scope, served: ServingRecords | None) -> pd.DataFrame:
     facts, indices = scope.facts, scope.attempts
     kind, previous = facts["kind"][indices], scope.outcomes.attempt_tally["before"][indices]
-    processor = scope.column("processor", indices)
-    after = scope.column("processor", np.where(previous == NONE, indices, previous))
+    processor = _in_order(scope.column("processor", indices))
+    after = _in_order(scope.column("processor", np.where(previous == NONE, indices, previous)))
     rerouted = (after.codes != processor.codes) & (after.codes != NONE) & (processor.codes != NONE)
     after[~rerouted] = np.nan
     time_to_reconcile = facts["known_at"][indices] - facts["at"][indices]
@@ -63,7 +63,7 @@ def _attempt_table(scope: Scope, served: ServingRecords | None) -> pd.DataFrame:
     attempts = pd.DataFrame(
         {
             "processor": processor,
-            "method": scope.column("method", indices),
+            "method": _in_order(scope.column("method", indices)),
             "kind": pd.Categorical.from_codes(rerouted.astype(np.int8), pd.Index(_ROUTE_KINDS)),
             "after": after,
             "retry": previous != NONE,
@@ -79,6 +79,11 @@ def _attempt_table(scope: Scope, served: ServingRecords | None) -> pd.DataFrame:
     if served:
         _add_ledger_columns(attempts, scope, served)
     return attempts
+
+
+def _in_order(column: pd.Categorical) -> pd.Categorical:
+    """Sort the categories, so that equally busy routes are listed by name and not by row order."""
+    return column.set_categories(column.categories.sort_values()).copy()
 
 
 def _resolved_manually(scope: Scope, rows: Array) -> Array:
