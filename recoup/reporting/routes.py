@@ -83,7 +83,7 @@ def _attempt_table(scope: Scope, served: ServingRecords | None) -> pd.DataFrame:
 
 def _in_order(column: pd.Categorical) -> pd.Categorical:
     """Sort the categories, so that equally busy routes are listed by name and not by row order."""
-    return column.reorder_categories(column.categories.sort_values())
+    return column.set_categories(column.categories.sort_values()).copy()
 
 
 def _resolved_manually(scope: Scope, rows: Array) -> Array:
