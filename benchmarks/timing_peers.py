@@ -10,7 +10,7 @@ import xgboost as xgb
 from recoup.domain.times import DAY, FOREVER, HOUR
 from recoup.features.observations import APPROVED, observe
 from recoup.features.retry import FEATURES, retry_features
-from recoup.model.interface import Plan
+from recoup.model.interface import Plan, PlanRequest
 from recoup.numeric.arrays import Array
 from recoup.policy_gate.gate import Permit
 from recoup.policy_gate.history import History
@@ -69,7 +69,8 @@ class GreedyClassifier:
         params = {"objective": "binary:logistic", "max_depth": 6, "eta": 0.12, "nthread": 1}
         self._booster = xgb.train(params, xgb.DMatrix(table, retries["answer"] == APPROVED), 100)
 
-    def plan(self, permits: Sequence[Permit], explain: Sequence[bool]) -> list[Plan | str]:
+    def plan(self, requests: Sequence[PlanRequest]) -> list[Plan | str]:
+        permits = [request.permit for request in requests]
         history, slots = permits[0].history, [self._candidate_times(permit) for permit in permits]
         observed, sizes = observe(history), [len(times) for times in slots]
         failures = observed.row_of[[permit.state.decline for permit in permits]]

@@ -1,4 +1,4 @@
-"""Scores and plans retries by the pay-cycle model, corrected and blended by the other predictors."""
+"""Scores and plans retries by the pay-cycle model, as corrected by the other predictors."""
 
 import math
 from typing import Any
@@ -28,6 +28,7 @@ from recoup.model.scoring import (
     GAP_PESSIMISM,
     TIME_PESSIMISM,
     Candidates,
+    PaymentTraits,
     Predictors,
     describe_candidates,
     log_odds,
@@ -45,8 +46,6 @@ from recoup.numeric.jit import as_float32, as_int, compiled, compiled_helper
 _MAX_CELLS, _SPARE_CELLS, _MAX_REFINEMENTS = 62, 8, 32
 # The pay-cycle model's own priors already cover the times that a log did not try.
 _PESSIMISM_SHARE = 0.5
-# A payment's pay-cycle weight, and its probability of being recoverable.
-Blend = tuple[float, float]
 
 
 @compiled_helper
@@ -79,11 +78,11 @@ def score_slots(
     work: Workspace,
     candidates: Candidates,
     slots: range,
-    blend: Blend,
+    traits: PaymentTraits,
     pessimism: float,
 ) -> None:
     """Fill in `slots` from the first candidate times, and leave their log-odds in `corrected`."""
-    count, table, (weight, recoverable) = len(slots), candidates.table, blend
+    count, table, weight = len(slots), candidates.table, traits.pay_cycle_weight
     describe_candidates(inputs, query, candidates, count)
     _describe_pay_cycle(inputs, query, state, customer, work, candidates, slots)
     score_candidates(predictors, candidates, count)
@@ -100,9 +99,10 @@ def score_slots(
             correction.edges[ROW.hours_since_decline, index] * 1.0 * HOUR
         )
     for column, slot in enumerate(slots):
-        without_pay_cycle = log_odds(recoverable * sigmoid(candidates.margins[column]))
+        without_pay_cycle = log_odds(traits.recoverable * sigmoid(candidates.margins[column]))
         corrected[column] += (1 - weight) * (without_pay_cycle - corrected[column])
         penalty = pessimism * TIME_PESSIMISM * math.sqrt(time_variance(correction, table, column))
+        work.slots[slot]["open"] = still_open(inputs, query, traits, candidates.times[column])
         work.slots[slot]["odds"] = math.exp(
             without_gap(candidates, corrected[column], column) - penalty
         )
@@ -129,7 +129,6 @@ def _describe_pay_cycle(
         local_time = local(offsets, at)
         slot["at"], slot["local_time"], slot["answer"] = at, local_time, expected
         slot["day_off"], slot["odds"] = day_off(params, cohort, local_time), UNCORRECTED
-        slot["open"] = still_open(inputs, query, at)
         marginals = work.marginals[number]
         fill_marginals(params, cohort, customer.issuer_params, calendars, local_time, marginals)
         masses, retry = forward_retry(customer, work.beliefs[0], as_int(0), number, work.beliefs[1])
@@ -175,7 +174,7 @@ def plan_with_pay_cycle(
     constraint: Any,
     spans: Array,
     baseline: Array,
-    blend: Blend,
+    traits: PaymentTraits,
     work: Workspace,
     candidates: Candidates,
     times: Array,
@@ -201,14 +200,14 @@ def plan_with_pay_cycle(
     )
     candidates.times[count] = latest
     slots = range(1, count + 2)
-    score_slots(*scored, slots, blend, _PESSIMISM_SHARE)
+    score_slots(*scored, slots, traits, _PESSIMISM_SHARE)
     size, value = search(customer, constraint, work, slots)
     if size and width > 1:
         first, reach = work.slots[work.steps[1]]["at"], (width // 2 + 2) * HOUR
         near, finer = (first - reach, first + reach), max(width // 8, 1)
         count = pick_times(spans, near, finer, *grid, candidates.times[:_MAX_REFINEMENTS])
         slots = range(slots.stop, slots.stop + count)
-        score_slots(*scored, slots, blend, _PESSIMISM_SHARE)
+        score_slots(*scored, slots, traits, _PESSIMISM_SHARE)
         value = refine_first(customer, constraint, work, size, value, slots)
     for step in range(size):
         times[step] = work.slots[work.steps[step + 1]]["at"]
@@ -218,7 +217,7 @@ def plan_with_pay_cycle(
         for step in range(len(baseline)):
             candidates.times[step] = baseline[step]
         slots = range(slots.stop, slots.stop + len(baseline))
-        score_slots(*scored, slots, blend, _PESSIMISM_SHARE)
+        score_slots(*scored, slots, traits, _PESSIMISM_SHARE)
         reached, approved = candidates.margins, candidates.corrected
         step_outcomes(customer, work, slots, reached, approved)
         for step in range(len(baseline)):

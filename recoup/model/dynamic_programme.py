@@ -21,6 +21,7 @@ from recoup.model.scoring import (
     MAX_GAP_BINS,
     TIME_PESSIMISM,
     Candidates,
+    PaymentTraits,
     Predictors,
     describe_candidates,
     gap_bin,
@@ -75,7 +76,7 @@ def plan_independent_retries(
     constraint: Any,
     spans: Array,
     baseline: Array,
-    recoverable: float,
+    traits: PaymentTraits,
     draw: float,
     tables: ValueTables,
     candidates: Candidates,
@@ -94,10 +95,13 @@ def plan_independent_retries(
     describe_candidates(inputs, query, candidates, columns)
     score_candidates(predictors, candidates, columns)
     for column in range(columns):
-        tables.open[column] = still_open(inputs, query, grid[column])
+        tables.open[column] = still_open(inputs, query, traits, grid[column])
     _fill_by_gap(retry, candidates, tables, columns)
     # Retries of the unrecoverable payments cost as much, and recover nothing.
-    cost, left = as_float32(constraint["cost"] / max(recoverable, 0.02)), constraint["retries"] - 1
+    cost, left = (
+        as_float32(constraint["cost"] / max(traits.recoverable, 0.02)),
+        constraint["retries"] - 1,
+    )
     _fill_values(retry, grid[:count], constraint["gap"], left, cost, tables)
 
     first_values, first_gaps = (
@@ -119,7 +123,7 @@ def plan_independent_retries(
         approval = tables.by_gap[gap_bin(retry, grid[column] - last), column]
         gain -= unpaid * tables.open[column] * (approval - cost)
         unpaid, last = unpaid * (1 - approval), grid[column]
-    return recoverable * gain, propensity
+    return traits.recoverable * gain, propensity
 
 
 @compiled_helper

@@ -1,4 +1,4 @@
-"""The features that a model can use, and the encoding of those that are particular to a merchant."""
+"""The features that a model can use, and the encoding of a merchant's own."""
 
 from collections.abc import Sequence
 from typing import NamedTuple

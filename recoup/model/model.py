@@ -31,7 +31,7 @@ _SHOWN = (*ROW_FEATURES, "first_attempt_score")
 
 
 class Outlook(NamedTuple):
-    """For each retry of each schedule: the probability that it is made, and that it then succeeds."""
+    """For each retry of each schedule: the probability that it is made, and then succeeds."""
 
     reached: Array
     probabilities: Array

@@ -1,10 +1,11 @@
 """The compiled loops that plan, and that score given schedules, for a batch of payments."""
 
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from recoup.domain.times import NEVER
+from recoup.domain.times import DAY, NEVER
 from recoup.model.corrected_pay_cycle import load_customer, plan_with_pay_cycle, score_slots
 from recoup.model.dynamic_programme import NO_DRAW, ValueTables, plan_independent_retries
 from recoup.model.grid import MAX_STEPS
@@ -14,6 +15,7 @@ from recoup.model.pay_cycle.workspace import Workspace, new_workspace
 from recoup.model.scoring import (
     MAX_GAP_BINS,
     Candidates,
+    PaymentTraits,
     Predictors,
     after_decline,
     describe_candidates,
@@ -90,9 +92,9 @@ def plan_retries(
         query, constraint, plan = queries[number], constraints[number], plans[number]
         own_spans, span = spans[span : span + constraint["spans"]], span + constraint["spans"]
         times, baseline = plan["times"][:], plan["baseline"][: _length(plan["baseline"])]
-        blend = load_payment(inputs, predictors, query, encoded[number], candidates)
-        if blend[0] == 0 or plan["draw"] != NO_DRAW:
-            problem = constraint, own_spans, baseline, blend[1], plan["draw"]
+        traits = load_payment(inputs, predictors, query, encoded[number], candidates)
+        if traits.pay_cycle_weight == 0 or plan["draw"] != NO_DRAW:
+            problem = constraint, own_spans, baseline, traits, plan["draw"]
             gain, plan["propensity"] = plan_independent_retries(
                 inputs, predictors, query, *problem, tables, candidates, times
             )
@@ -105,7 +107,7 @@ def plan_retries(
                 ]
             limits = constraint, own_spans, baseline
             gain = plan_with_pay_cycle(
-                inputs, predictors, query, state, *limits, blend, work, candidates, times
+                inputs, predictors, query, state, *limits, traits, work, candidates, times
             )
         if len(baseline) and gain < _MIN_GAIN and plan["draw"] == NO_DRAW:
             plan["keeps_baseline"] = True
@@ -130,19 +132,19 @@ def score_schedules(
     for number in range(len(queries)):
         query, steps = queries[number], _length(times[number])
         reached, probabilities = scores.reached[number], scores.probabilities[number]
-        blend = load_payment(inputs, predictors, query, encoded[number], candidates)
+        traits = load_payment(inputs, predictors, query, encoded[number], candidates)
         for step in range(steps):
             candidates.times[step] = times[number, step]
-        if steps and blend[0] == 0:
+        if steps and traits.pay_cycle_weight == 0:
             _score_independent(
-                inputs, predictors, query, blend[1], candidates, reached[:steps], probabilities
+                inputs, predictors, query, traits, candidates, reached[:steps], probabilities
             )
         elif steps:
             current, shared = _filter(inputs, query, work.states, shared)
             state, slots = work.states[current], range(1, steps + 1)
             customer = load_customer(inputs, query, state, work)
             score_slots(
-                inputs, predictors, query, state, customer, work, candidates, slots, blend, 0.0
+                inputs, predictors, query, state, customer, work, candidates, slots, traits, 0.0
             )
             reached[0], probabilities[0] = work.slots[1]["open"], sigmoid(candidates.corrected[0])
             if steps > 1:
@@ -151,7 +153,14 @@ def score_schedules(
                 for step in range(1, steps):
                     probability = work.slots[0]["boost"] * approved[step] / max(made[step], 1e-9)
                     reached[step], probabilities[step] = made[step], min(max(probability, 0.0), 1.0)
-        scores.pay_cycle_weights[number] = blend[0]
+        # A retry that gets a final decline is still made.
+        last = inputs.rows[query["failure"]]["at"]
+        for step in range(steps):
+            not_final = math.exp(-traits.attrition * (times[number, step] - last) / DAY) + 1e-300
+            reached[step] /= not_final
+            probabilities[step] *= not_final
+            last = times[number, step]
+        scores.pay_cycle_weights[number] = traits.pay_cycle_weight
         for feature in range(scores.features.shape[1]):
             scores.features[number, feature] = candidates.table.values[feature, 0]
 
@@ -167,18 +176,18 @@ def _score_independent(
     inputs: ModelInputs,
     predictors: Predictors,
     query: Any,
-    recoverable: float,
+    traits: PaymentTraits,
     candidates: Candidates,
     reached: Array,
     probabilities: Array,
 ) -> None:
     describe_candidates(inputs, query, candidates, len(reached))
     score_candidates(predictors, candidates, len(reached))
-    unpaid, last = 1.0, inputs.rows[query["failure"]]["at"]
+    unpaid, recoverable, last = 1.0, traits.recoverable, inputs.rows[query["failure"]]["at"]
     for step in range(len(reached)):
         at, margin = candidates.times[step], without_gap(candidates, candidates.margins[step], step)
         approval = sigmoid(margin + candidates.gap_curve[gap_bin(predictors.retry, at - last)])
-        reached[step] = unpaid * still_open(inputs, query, at)
+        reached[step] = unpaid * still_open(inputs, query, traits, at)
         probabilities[step] = recoverable * approval
         unpaid, last = unpaid * (1 - probabilities[step]), at
         recoverable = after_decline(recoverable, approval)

@@ -57,6 +57,11 @@ class PredictorSpec(Struct, frozen=True):
     variances: dict[str, list[float]] = {}
 
 
+def constant(value: float) -> PredictorSpec:
+    """A predictor that gives every payment the same value."""
+    return PredictorSpec(terms=[Term(CONSTANT, CONSTANT, [[value]])], edges={CONSTANT: []})
+
+
 # `categories` is a row of `Predictor.categories`, or -1 for a numeric split.
 NODE = np.dtype([(n, "i4") for n in ("left", "right", "feature", "categories")] + [("value", "f4")])
 # The term's values start at `start`, with `width` of them for each bin of the group.
@@ -156,7 +161,7 @@ def _flatten(trees: Sequence[Tree], rows: Sequence[int]) -> tuple[Array, Array, 
 
 @compiled
 def add_margins(predictor: Predictor, table: FeatureTable, margins: Array) -> None:
-    """Add the log-odds of the table's first columns to `margins`. Leaves their bins in the table."""
+    """Add the log-odds of the table's first columns to `margins`. Leaves their bins behind."""
     _find_bins(predictor.edges, table, len(margins))
     bins, values = table.bins, predictor.values
     for number in range(len(predictor.terms)):

@@ -83,7 +83,7 @@ class Explainer:
             likeliest = int(recent.argmax())
             named = likeliest in spec.paydays[market]
             payday = f", most likely on {spec.calendars[likeliest]}" if named else ""
-            yield f"By then the customer has just been paid, with probability {probability:.0%}{payday}."
+            yield f"With probability {probability:.0%} the customer has just been paid{payday}."
 
 
 def _effects(spec: PredictorSpec, features: Mapping[str, float]) -> Iterator[str]:

@@ -18,7 +18,7 @@ from recoup.model.pay_cycle.parameters import FUNDINGS
 from recoup.model.pay_cycle.transitions import day_off
 from recoup.model.predictor import FeatureTable, Predictor, add_margins, bin_of, effect_curve
 from recoup.numeric.arrays import Array
-from recoup.numeric.jit import as_int, compiled, compiled_helper
+from recoup.numeric.jit import as_float64, as_int, compiled, compiled_helper
 from recoup.policy_gate.history import NONE
 
 MAX_COLUMNS, MAX_GAP_BINS = 288, 16
@@ -35,7 +35,16 @@ class Predictors(NamedTuple):
     retry: Predictor
     correction: Predictor
     pay_cycle_weight: Predictor
+    attrition: Predictor
     recoverable: float
+
+
+class PaymentTraits(NamedTuple):
+    """What holds for all of a payment's candidate retries. `attrition` is a daily rate."""
+
+    pay_cycle_weight: float
+    recoverable: float
+    attrition: float
 
 
 class Candidates(NamedTuple):
@@ -87,10 +96,10 @@ def after_decline(recoverable: float, approval: float) -> float:
 
 
 @compiled_helper
-def still_open(inputs: ModelInputs, query: Any, at: int) -> float:
-    """The probability that the payment has not been closed by then."""
+def still_open(inputs: ModelInputs, query: Any, traits: PaymentTraits, at: int) -> float:
+    """The probability that by then the payment is not closed, and would get no final decline."""
     waited = at - inputs.rows[query["failure"]]["at"]
-    return math.exp(-inputs.params.closing_rate * waited / DAY)
+    return math.exp(-(inputs.params.closing_rate + traits.attrition) * waited / DAY)
 
 
 @compiled_helper
@@ -106,8 +115,8 @@ def gap_bin(predictor: Predictor, gap: int) -> int:
 @compiled
 def load_payment(
     inputs: ModelInputs, predictors: Predictors, query: Any, encoded: Array, into: Candidates
-) -> tuple[float, float]:
-    """Describe a payment. Returns its pay-cycle weight and its probability of being recoverable."""
+) -> PaymentTraits:
+    """Write the features that do not depend on a retry's time."""
     rows, table = inputs.rows, into.table
     profile = inputs.profiles[rows[query["failure"]]["profile"]]
     offsets = zone_offsets(inputs, query)
@@ -131,9 +140,11 @@ def load_payment(
         score_candidates(predictors, into, failed)
         for column in range(failed):
             recoverable = after_decline(recoverable, sigmoid(into.margins[column]))
-    into.margins[0] = 0
-    add_margins(predictors.pay_cycle_weight, table, into.margins[:1])
-    return float(into.margins[0]), recoverable
+    weight, log_rate = into.margins[:1], into.margins[1:2]
+    weight[0] = log_rate[0] = 0
+    add_margins(predictors.pay_cycle_weight, table, weight)
+    add_margins(predictors.attrition, table, log_rate)
+    return PaymentTraits(as_float64(weight[0]), recoverable, math.exp(as_float64(log_rate[0])))
 
 
 @compiled

@@ -22,7 +22,7 @@ from recoup.model.pay_cycle.parameters import (
     PayCycleParams,
 )
 from recoup.model.pay_cycle.population import Population
-from recoup.model.predictor import CONSTANT, PredictorSpec, Term, Tree, build_predictor
+from recoup.model.predictor import PredictorSpec, Tree, build_predictor, constant
 from recoup.model.scoring import MAX_GAP_BINS, Predictors
 from recoup.numeric.arrays import Array
 
@@ -49,11 +49,7 @@ _FORMAT_1_FEATURES = (
     *("approvals_on_weekday", "declines_on_weekday", "habit_margin", "chance_short"),
     *("chance_held", "chance_lost", "chance_refused", "market", "funding", "day_off"),
 )
-
-
-def same_weight(weight: float) -> PredictorSpec:
-    """A pay-cycle weight for every payment."""
-    return PredictorSpec(terms=[Term(CONSTANT, CONSTANT, [[weight]])], edges={CONSTANT: []})
+NO_ATTRITION = constant(-30.0)
 
 
 class ModelSpec(Struct, frozen=True, kw_only=True):
@@ -70,7 +66,8 @@ class ModelSpec(Struct, frozen=True, kw_only=True):
     first_attempt: PredictorSpec = PredictorSpec()
     retry: PredictorSpec = PredictorSpec()
     correction: PredictorSpec = PredictorSpec()
-    pay_cycle_weight: PredictorSpec = same_weight(1)
+    pay_cycle_weight: PredictorSpec = constant(1)
+    attrition: PredictorSpec = NO_ATTRITION
     recoverable: float = 1.0
 
     @property
@@ -80,13 +77,13 @@ class ModelSpec(Struct, frozen=True, kw_only=True):
 
     def predictors(self) -> Predictors:
         specs = self.first_attempt, self.retry, self.correction, self.pay_cycle_weight
-        built = [build_predictor(spec, self.features) for spec in specs]
+        built = [build_predictor(spec, self.features) for spec in (*specs, self.attrition)]
         if any(
             np.isfinite(one.edges[ROW.hours_since_decline, MAX_GAP_BINS - 1 :]).any()
             for one in built
         ):
             raise ValueError("its gaps have too many bins")
-        return Predictors(built[0], built[1], built[2], built[3], self.recoverable)
+        return Predictors(built[0], built[1], built[2], built[3], built[4], self.recoverable)
 
 
 class Parts(NamedTuple):
@@ -134,7 +131,7 @@ def read_parts(folder: Path) -> Parts:
         text = (folder / _HEADER).read_bytes()
         if not 1 <= (found := msgspec.json.decode(text, type=_FormatHeader).format) <= FORMAT:
             raise InvalidInputError(
-                f"the model has format {found}, and this release reads up to {FORMAT}: upgrade Recoup"
+                f"the model has format {found}, and this release reads {FORMAT}: upgrade Recoup"
             )
         header = msgspec.json.decode(text, type=_Header)
         with np.load(folder / _ARRAYS, allow_pickle=False) as arrays:

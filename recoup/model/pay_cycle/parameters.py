@@ -28,7 +28,7 @@ FUNDINGS = ("debit", "credit", "prepaid", "unknown", "bank")
 # A cause is a group of hidden states that share emission probabilities. There are LOSSES causes
 # from LOST on: a lost card's declines look like a lack of funds, or generic, or final.
 CLEAR, SHORT, BLOCKED, LOST = range(4)
-LOSSES = 3
+LOSSES, FINAL_LOSS = 3, 2
 CAUSES = LOST + LOSSES
 # After the causes, `emissions` has one more row: the answer when the issuer declines for risk.
 RISK_DECLINED = CAUSES

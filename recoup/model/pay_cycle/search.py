@@ -36,7 +36,7 @@ _NO_SLOT = -1
 def refine_first(
     customer: CustomerModel, constraint: Any, work: Workspace, size: int, value: float, slots: range
 ) -> float:
-    """Replace the plan's first retry by the best of `slots` if that is better. Returns its value."""
+    """Move the plan's first retry to the best of `slots` if that pays. Returns its value."""
     first = work.steps[1]
     _remove(work.steps, size, as_int(1))
     _, refined, slot = _best_addition(customer, constraint, work, size - 1, slots)
@@ -48,7 +48,7 @@ def refine_first(
 def step_outcomes(
     customer: CustomerModel, work: Workspace, slots: range, reached: Array, approved: Array
 ) -> None:
-    """For a retry at each slot in turn: the probabilities that it is made, and made and approved."""
+    """For a retry at each slot in turn: the probability that it is made, and is approved."""
     belief, before = work.beliefs[0], as_int(0)
     for step, slot in enumerate(slots):
         out = work.beliefs[SCRATCH_BELIEF + step % 2]

@@ -16,7 +16,7 @@ from recoup.training.fitting.results import FitOptions, TrainingSample, TuningTr
 # Every tree is walked for every decision, so their number is capped.
 MAX_TREES, _PATIENCE = 120, 10
 DEFAULTS = {"max_depth": 4, "eta": 0.15, "min_child_weight": 10.0, "lambda": 30.0, "gamma": 6.0}
-_FIXED = {
+FIXED_PARAMS = {
     "objective": "binary:logistic",
     "base_score": 0.5,
     "max_bin": 64,
@@ -62,7 +62,7 @@ def regrow(like: Boosted, training: TrainingSample, options: FitOptions) -> Boos
     """Grow as many trees, with the same parameters, on another sample."""
     if not like.trees:
         return like
-    return _boosted(like.params, _train(like.params, training, None, len(like.trees), options))
+    return boosted_from(like.params, _train(like.params, training, None, len(like.trees), options))
 
 
 def _candidates(seed: int) -> Iterator[dict[str, float]]:
@@ -86,10 +86,13 @@ def _trial(
     booster = booster[: booster.best_iteration + 1]
     before, after = (
         validation.weight * log_losses(margins, validation.label)
-        for margins in (validation.base_margin, booster.predict(_matrix(validation), output_margin=True))
+        for margins in (
+            validation.base_margin,
+            booster.predict(_matrix(validation), output_margin=True),
+        )
     )
     helps = standard_errors(before - after) >= _MIN_STANDARD_ERRORS
-    boosted = _boosted(params, booster) if helps else Boosted(params)
+    boosted = boosted_from(params, booster) if helps else Boosted(params)
     loss = (after if helps else before).sum() / validation.weight.sum()
     return boosted, TuningTrial(params, {"validation_log_loss": loss, "trees": len(boosted.trees)})
 
@@ -103,7 +106,7 @@ def _train(
 ) -> xgb.Booster:
     trainer = options.trainer or _train_here
     return trainer(
-        params | _FIXED | {"seed": options.seed}, training, validation, rounds, _PATIENCE
+        params | FIXED_PARAMS | {"seed": options.seed}, training, validation, rounds, _PATIENCE
     )
 
 
@@ -128,7 +131,7 @@ def _matrix(sample: TrainingSample) -> xgb.DMatrix:
     return xgb.DMatrix(**sample._asdict(), enable_categorical=True, nthread=1)
 
 
-def _boosted(params: dict[str, float], booster: xgb.Booster) -> Boosted:
+def boosted_from(params: dict[str, float], booster: xgb.Booster) -> Boosted:
     raw = bytes(booster.save_raw("json"))
     trees = msgspec.json.decode(raw)["learner"]["gradient_booster"]["model"]["trees"]
     gains = {

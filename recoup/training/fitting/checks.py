@@ -9,8 +9,7 @@ from sklearn.metrics import brier_score_loss, roc_auc_score
 
 from recoup.features.paydays import CALENDARS
 from recoup.model.pay_cycle.parameters import FUNDINGS
-from recoup.model.predictor import CONSTANT, PredictorSpec, Term
-from recoup.model.storage import same_weight
+from recoup.model.predictor import CONSTANT, PredictorSpec, Term, constant
 from recoup.numeric.arrays import Array
 from recoup.training.calibration import CalibrationBin, calibration
 from recoup.training.fitting.additive import log_losses
@@ -41,20 +40,20 @@ def losses_of(probabilities: Array, succeeded: Array) -> Array:
 
 def check(succeeded: Array, probabilities: Array, usual_probability: float) -> Checked:
     losses = losses_of(probabilities, succeeded)
-    constant = losses_of(np.full(len(succeeded), usual_probability), succeeded)
+    unvarying = losses_of(np.full(len(succeeded), usual_probability), succeeded)
     bins = calibration(probabilities, succeeded)
     predicted, observed, counts = np.transpose(bins)
     error = float(np.average(abs(predicted - observed), weights=counts))
     noise = np.average(np.sqrt(predicted * (1 - predicted) / counts), weights=counts)
     metrics = {
         "log_loss": float(losses.mean()),
-        "log_loss_of_constant": float(constant.mean()),
+        "log_loss_of_constant": float(unvarying.mean()),
         "brier_score": float(brier_score_loss(succeeded, probabilities, pos_label=True)),
         "calibration_error": error,
     }
     if 0 < succeeded.sum() < len(succeeded):
         metrics["roc_auc"] = float(roc_auc_score(succeeded, probabilities))
-    misleads = standard_errors(losses - constant) >= CONFIRMED_AT
+    misleads = standard_errors(losses - unvarying) >= CONFIRMED_AT
     return Checked(metrics, bins, bool(error > _TOLERATED_ERROR + noise), misleads)
 
 
@@ -77,7 +76,7 @@ def pay_cycle_weights(
         return best if standard_errors(own[default] - own[best]) >= threshold else default
 
     overall = choose(losses, 0, _MIN_STANDARD_ERRORS)
-    spec, lowest = same_weight(float(_WEIGHTS[overall])), losses[overall].sum()
+    spec, lowest = constant(float(_WEIGHTS[overall])), losses[overall].sum()
     for name, values in cohorts.items():
         edges = group_edges(values, name in categorical)
         if len(edges) >= _MAX_COHORTS:

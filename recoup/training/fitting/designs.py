@@ -76,6 +76,9 @@ class Designs:
         # A payment keeps these from one retry to the next.
         self.cohorts = (*self._of_customer, "first_answer")
 
+    def attrition_features(self) -> list[str]:
+        return [*self._of_customer, *_OF_HISTORY]
+
     def first_attempt(self) -> Design:
         features = (*_CALENDAR, *self._of_customer)
         return Design(features, _calendar_axes(), self._of_customer, self.categorical)

@@ -1,4 +1,4 @@
-"""Fits a timing model: first to the earlier payments, to see what holds, and then to all of them."""
+"""Fits a timing model: first to the earlier payments, to see what holds, and then to all."""
 
 from collections import Counter
 from collections.abc import Callable
@@ -9,17 +9,19 @@ import numpy as np
 
 from recoup.domain.times import FOREVER
 from recoup.features.leakage import leaking_attributes
-from recoup.features.observations import Observations, observe
+from recoup.features.observations import FINAL, Observations, observe
 from recoup.features.paydays import CALENDARS
 from recoup.model import Model
 from recoup.model.feature_set import ROW
-from recoup.model.predictor import PredictorSpec
-from recoup.model.storage import Parts, same_weight
+from recoup.model.pay_cycle.parameters import FINAL_LOSS, LOSS_RATE_OVERDUE
+from recoup.model.predictor import PredictorSpec, constant
+from recoup.model.storage import Parts
 from recoup.numeric.arrays import Array
 from recoup.policy_gate.history import History
 from recoup.policy_gate.policy import Policy
 from recoup.training.fitting import notes as notes_on
 from recoup.training.fitting.additive import Outcomes, log_losses
+from recoup.training.fitting.attrition import fit_attrition
 from recoup.training.fitting.checks import check, confirmed_paydays, losses_of, pay_cycle_weights
 from recoup.training.fitting.designs import Designs, encoded_features
 from recoup.training.fitting.pay_cycle.closing_rate import closing_rate
@@ -53,9 +55,10 @@ def fit_model(
     notes = list(notes_on.cohorts(history.profiles, rows, retries, population))
     trained_until = int(rows["known_at"].max(initial=0))
     metrics: dict[str, float] = {"attempts": len(rows), "timed_retries": len(retries)}
-    if population.methods and not len(split.held_out):
+    testable = all((rows["answer"][part] != FINAL).any() for part in split[:2])
+    if population.methods and not testable:
         notes.append(notes_on.NOTHING_HELD_OUT)
-    if not (population.methods and len(split.held_out)):
+    if not (population.methods and testable):
         return Fitted(Model(), trained_until, notes, metrics=metrics)
 
     leaking = leaking_attributes(history)
@@ -127,6 +130,8 @@ class _Fit:
         steps = 0 if self._options.components == "trees" else STEPS
         params = fit_pay_cycle(inputs, usable, spec.population, self._options.seed, steps)
         rate = closing_rate(self._history, inputs.rows[usable], self._until)
+        # The attrition model takes over the final declines of overdue payments.
+        params.issuer_params[:, LOSS_RATE_OVERDUE + FINAL_LOSS] = 1e-6
         self.parts = self.parts._replace(pay_cycle=params._replace(closing_rate=rate))
 
     def fit_first_attempts(self) -> None:
@@ -158,15 +163,16 @@ class _Fit:
     def select(self, training: Attempts, held_out: Attempts) -> dict[str, float]:
         """Fit the retry predictors, and weigh them. Returns the held-out loss of each."""
         components, designs = self._options.components, self._designs
-        if components == "pay_cycles":
-            return {}
         earlier, later = (
             one.columns(self.parts, components == "both") for one in (training, held_out)
         )
+        self._fit_attrition(training, earlier)
+        if components == "pay_cycles":
+            return {}
         design = designs.retry(earlier["first_attempt_score"], corrects_pay_cycle=False)
         samples = training.retry_sample(earlier), held_out.retry_sample(later)
         self._add("retry", fit_predictor(design, *samples, self._options))
-        self.parts = self.parts.with_spec(pay_cycle_weight=same_weight(0))
+        self.parts = self.parts.with_spec(pay_cycle_weight=constant(0))
         if components == "trees":
             return {}
 
@@ -174,6 +180,9 @@ class _Fit:
         samples = training.correction_sample(earlier), held_out.correction_sample(later)
         self._add("correction", fit_predictor(design, *samples, self._options))
         without, with_it = (held_out.scores(self.parts, w).probabilities[:, 0] for w in (0, 1))
+        uncorrected = held_out.scores(
+            self.parts.with_spec(correction=PredictorSpec()), 1
+        ).probabilities[:, 0]
         cohorts = {name: later[name] for name in designs.cohorts}
         weights = pay_cycle_weights(
             held_out.succeeded, without, with_it, cohorts, designs.categorical
@@ -186,7 +195,7 @@ class _Fit:
             self.parts = self.parts.with_spec(correction=PredictorSpec())
         return {
             "log_loss_without_pay_cycles": losses_of(without, held_out.succeeded).mean(),
-            "log_loss_without_trees": log_losses(later["habit_margin"], held_out.succeeded).mean(),
+            "log_loss_without_trees": losses_of(uncorrected, held_out.succeeded).mean(),
         }
 
     def refit(self, retries: Array) -> None:
@@ -195,6 +204,7 @@ class _Fit:
             self.fit_pay_cycle(np.ones(len(self._observed.rows), bool))
         attempts = self.attempts(retries)
         columns = attempts.columns(self.parts, uses_pay_cycle)
+        self._fit_attrition(attempts, columns)
         for name, sample in (
             ("retry", attempts.retry_sample),
             ("correction", attempts.correction_sample),
@@ -202,6 +212,11 @@ class _Fit:
             if earlier := self.predictors.get(name):
                 design = self._designs.retry(columns["first_attempt_score"], name == "correction")
                 self._add(name, refit_predictor(design, sample(columns), earlier, self._options))
+
+    def _fit_attrition(self, attempts: Attempts, columns: dict[str, Array]) -> None:
+        features, categorical = self._designs.attrition_features(), self._designs.categorical
+        attrition = fit_attrition(columns, attempts.final, features, categorical)
+        self.parts = self.parts.with_spec(attrition=attrition)
 
     def _confirm_paydays(self, held_out: Attempts) -> None:
         bare = Parts.empty().with_spec(

@@ -63,7 +63,9 @@ def cohorts(
 def attributes(history: History, spec: ModelSpec, leaking: Collection[str]) -> Iterator[str]:
     names = [name for name in attribute_names(history) if name not in leaking]
     offered = [name for name in names if ATTRIBUTE_PREFIX + name in spec.features]
-    used = set().union(*map(_features_used, (spec.first_attempt, spec.retry, spec.correction)))
+    used = set().union(
+        *map(_features_used, (spec.first_attempt, spec.retry, spec.correction, spec.attrition))
+    )
     if unusable := [name for name in names if name not in offered]:
         yield (
             f"These attributes are left out, because they do not vary or no value is shared by "
@@ -125,7 +127,8 @@ def effects(spec: ModelSpec) -> Iterator[str]:
             calendar = CALENDARS[index]
             likeliest.setdefault((calendar.family, calendar.days), calendar.description)
         if likeliest:
-            yield f"In {country}, held-out retries confirm paydays on: {'; '.join(likeliest.values())}."
+            paydays = "; ".join(dict.fromkeys(likeliest.values()))
+            yield f"In {country}, held-out retries confirm paydays on: {paydays}."
 
 
 def checks(checked: Checked) -> Iterator[str]:

@@ -120,13 +120,12 @@ class _Terms:
         def beats(other: AdditiveFit) -> bool:
             return standard_errors(whole - likelihoods(other)) >= CONFIRMED_AT
 
+        def flattened(key: TermKey) -> AdditiveFit:
+            average = tables[key][self._bins[key[0]], self._bins[key[1]]].mean()
+            return self._fit._replace(tables=tables | {key: np.full_like(tables[key], average)})
+
         tables, whole = self._fit.tables, likelihoods(self._fit)
-        confirmed = {
-            key
-            for key in tables
-            if key[1] != CONSTANT
-            and beats(self._fit._replace(tables={k: v for k, v in tables.items() if k != key}))
-        }
+        confirmed = {key for key in tables if key[1] != CONSTANT and beats(flattened(key))}
         # Fewer recoverable payments look much like fading, so that rival gets a fit of its own.
         if (CONSTANT, WAIT) in confirmed:
             axes = {name: axis for name, axis in self._design.axes.items() if name != WAIT}

@@ -9,7 +9,8 @@ from recoup.features.observations import APPROVED, FINAL, Observations
 from recoup.model import Model
 from recoup.model.feature_set import encode
 from recoup.model.planner import Scores
-from recoup.model.storage import Parts, same_weight
+from recoup.model.predictor import constant
+from recoup.model.storage import Parts
 from recoup.numeric.arrays import Array
 from recoup.policy_gate.history import NONE, History
 from recoup.training.fitting.additive import Outcomes
@@ -65,7 +66,7 @@ class Attempts:
         self, history: History, observed: Observations, indices: Array, parts: Parts
     ) -> None:
         self.rows = rows = observed.rows[indices]
-        self.succeeded = rows["answer"] == APPROVED
+        self.succeeded, self.final = rows["answer"] == APPROVED, rows["answer"] == FINAL
         # A first attempt follows nothing, and is described by its own row.
         known = np.where(rows["follows"] == NONE, indices, rows["follows"])
         self._inputs, self._queries = (
@@ -78,11 +79,11 @@ class Attempts:
         follows = observed.rows["follows"]
         while (follows[known] != NONE).any():
             known = np.where(follows[known] == NONE, known, follows[known])
-        self._payments = np.unique(known, return_inverse=True)[1]
+        self._first_declines = known
 
     def scores(self, parts: Parts, pay_cycle_weight: float | None = None) -> Scores:
         if pay_cycle_weight is not None:
-            parts = parts.with_spec(pay_cycle_weight=same_weight(pay_cycle_weight))
+            parts = parts.with_spec(pay_cycle_weight=constant(pay_cycle_weight))
         inputs = self._inputs._replace(params=parts.pay_cycle)
         return Model(parts).score(inputs, self._queries, self._encoded, self.rows["at"][:, None])
 
@@ -91,7 +92,13 @@ class Attempts:
         return dict(zip(parts.spec.features, table.T.copy(), strict=True))
 
     def retry_sample(self, columns: dict[str, Array]) -> Sample:
-        return Sample(columns, Outcomes(self.succeeded, np.zeros(len(self.rows)), self._payments))
+        payments = np.unique(self._first_declines[~self.final], return_inverse=True)[1]
+        return self._sample(columns, np.zeros(len(payments)), payments)
 
     def correction_sample(self, columns: dict[str, Array]) -> Sample:
-        return Sample(columns, Outcomes(self.succeeded, columns["habit_margin"].astype(float)))
+        return self._sample(columns, columns["habit_margin"][~self.final].astype(float), None)
+
+    def _sample(self, columns: dict[str, Array], offset: Array, payments: Array | None) -> Sample:
+        """Final declines are left to the attrition model."""
+        kept = {name: values[~self.final] for name, values in columns.items()}
+        return Sample(kept, Outcomes(self.succeeded[~self.final], offset, payments))
