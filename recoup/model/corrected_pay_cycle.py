@@ -45,7 +45,7 @@ from recoup.numeric.jit import as_float32, as_int, compiled, compiled_helper
 
 _MAX_CELLS, _SPARE_CELLS, _MAX_REFINEMENTS = 62, 8, 32
 # The pay-cycle model's own priors already cover the times that a log did not try.
-_PESSIMISM_SHARE = 0.5
+_PESSIMISM_SHARE = 0.25
 
 
 @compiled_helper
@@ -92,8 +92,7 @@ def score_slots(
     add_margins(correction, table, corrected)
     effect_curve(correction, table, ROW.hours_since_decline, candidates.gap_curve)
     for index in range(min(correction.edges.shape[1], len(work.gap_odds))):
-        deviation = math.sqrt(correction.variances[ROW.hours_since_decline, index])
-        penalty = pessimism * GAP_PESSIMISM * deviation
+        penalty = pessimism * GAP_PESSIMISM * correction.variances[ROW.hours_since_decline, index]
         work.gap_odds[index]["odds"] = math.exp(candidates.gap_curve[index] - penalty)
         work.gap_odds[index]["below"] = (
             correction.edges[ROW.hours_since_decline, index] * 1.0 * HOUR

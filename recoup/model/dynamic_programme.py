@@ -161,11 +161,11 @@ def _fill_by_gap(retry: Predictor, candidates: Candidates, tables: ValueTables, 
         margin = without_gap(candidates, margins[column], column)
         margins[column] = margin - TIME_PESSIMISM * math.sqrt(variance)
     for gap in range(gap_bin(retry, FOREVER) + 1):
-        shift = candidates.gap_curve[gap] - GAP_PESSIMISM * math.sqrt(gap_variances[gap])
+        shift = candidates.gap_curve[gap] - GAP_PESSIMISM * gap_variances[gap]
         for column in range(count):
             # Averaging over the uncertainty raises a low probability. So a retry that is nearly
             # worthless at every known time goes to an unknown one.
-            spread = math.sqrt(1 + math.pi / 8 * (tables.variances[column] + gap_variances[gap]))
+            spread = math.sqrt(1 + math.pi / 8 * tables.variances[column])
             tables.by_gap[gap, column] = sigmoid((margins[column] + shift) / spread)
 
 

@@ -22,9 +22,12 @@ from recoup.numeric.jit import as_float64, as_int, compiled, compiled_helper
 from recoup.policy_gate.history import NONE
 
 MAX_COLUMNS, MAX_GAP_BINS = 288, 16
-# Plans are valued at log-odds that are lower by this many standard deviations of the uncertainty
-# about a retry's time, and about its gap. So they leave what the log tried only for a clear gain.
-TIME_PESSIMISM, GAP_PESSIMISM = 0.4, 0.2
+# Plans are valued at lowered log-odds, so that they leave what the log tried only for a clear gain.
+# The penalty is this many standard deviations of the uncertainty about a retry's time...
+TIME_PESSIMISM = 0.4
+# ...and this many variances of that about its gap. It is steep because a log of long gaps cannot
+# show whether retries that are close together would fail together.
+GAP_PESSIMISM = 2.0
 _FUNDINGS, _FIXED = len(FUNDINGS), len(FIXED_FEATURES)
 
 

@@ -9,6 +9,7 @@ from scipy.special import expit
 
 from recoup.model.feature_set import MISSING_NUMBER
 from recoup.model.predictor import CONSTANT, PredictorSpec, Term
+from recoup.model.reasons import TRIED_VARIANCE
 from recoup.numeric.arrays import Array
 from recoup.training.fitting.additive import AdditiveFit, Outcomes, TermKey, fit_additive
 from recoup.training.fitting.boosting import Boosted, boost, regrow, standard_errors
@@ -163,7 +164,11 @@ class _Terms:
         return FittedPredictor(spec, float(expit(fit.recoverable_log_odds)), boosted, gains, trials)
 
     def _extrapolated(self, axis: str, table: Array) -> Array:
-        """Past the longest wait that was tried, a curve may go on falling but may not rise."""
+        """No untried long wait, or untried short gap, may look better than the nearest tried one."""
+        if axis == GAP:
+            first = int(np.argmax(self._fit.variances[GAP] < TRIED_VARIANCE))
+            shorter = np.minimum.accumulate(table[:, first::-1], axis=1)[:, ::-1]
+            return np.hstack([shorter, table[:, first + 1 :]])
         if axis != WAIT:
             return table
         last = np.sort(self._bins[WAIT])[-_TRIED:][0]
