@@ -27,6 +27,7 @@ from recoup.model.predictor import add_margins, effect_curve
 from recoup.model.scoring import (
     GAP_PESSIMISM,
     TIME_PESSIMISM,
+    TRIED_VARIANCE,
     Candidates,
     PaymentTraits,
     Predictors,
@@ -44,8 +45,8 @@ from recoup.numeric.arrays import Array
 from recoup.numeric.jit import as_float32, as_int, compiled, compiled_helper
 
 _MAX_CELLS, _SPARE_CELLS, _MAX_REFINEMENTS = 62, 8, 32
-# The pay-cycle model's own priors already cover the times that a log did not try.
-_PESSIMISM_SHARE = 0.25
+# The pay-cycle model's own priors already cover the hours and gaps that a log did not try.
+_PESSIMISM_SHARE = 0.2
 
 
 @compiled_helper
@@ -99,7 +100,12 @@ def score_slots(
         )
     for column, slot in enumerate(slots):
         without_pay_cycle = log_odds(traits.recoverable * sigmoid(candidates.margins[column]))
-        corrected[column] += (1 - weight) * (without_pay_cycle - corrected[column])
+        own_weight = weight
+        if pessimism and without_pay_cycle < corrected[column]:
+            # At waits that the log never tried, the pay-cycle model's hopes are only its priors.
+            wait = table.bins[ROW.days_past_due, column]
+            own_weight /= 1 + (correction.variances[ROW.days_past_due, wait] / TRIED_VARIANCE) ** 2
+        corrected[column] += (1 - own_weight) * (without_pay_cycle - corrected[column])
         penalty = pessimism * TIME_PESSIMISM * math.sqrt(time_variance(correction, table, column))
         work.slots[slot]["open"] = still_open(inputs, query, traits, candidates.times[column])
         work.slots[slot]["odds"] = math.exp(

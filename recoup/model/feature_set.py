@@ -35,6 +35,7 @@ class FeatureRows(NamedTuple):
     """The rows of a feature table that compiled code refers to."""
 
     hours_since_decline: int
+    days_past_due: int
     local_hour: int
     market: int
     funding: int

@@ -15,6 +15,7 @@ from recoup.features.paydays import AGES
 from recoup.model.feature_set import ATTRIBUTE_PREFIX
 from recoup.model.interface import Plan
 from recoup.model.predictor import CONSTANT, PredictorSpec, Term
+from recoup.model.scoring import TRIED_VARIANCE
 from recoup.model.storage import Parts
 from recoup.numeric.arrays import Array
 from recoup.policy_gate.gate import Permit
@@ -24,8 +25,6 @@ _EPOCH_ORDINAL = 719_163
 _RECENT_DAYS = 3
 # Smaller probabilities, and smaller differences in log-odds, are not mentioned.
 _MIN_PROBABILITY, _MIN_EFFECT = 0.2, 0.15
-# A wait whose effect has a higher variance than this has hardly been tried.
-TRIED_VARIANCE = 0.04
 _GROUPS = {
     "issuer": "issuer",
     "network": "card network",

@@ -27,7 +27,9 @@ MAX_COLUMNS, MAX_GAP_BINS = 288, 16
 TIME_PESSIMISM = 0.4
 # ...and this many variances of that about its gap. It is steep because a log of long gaps cannot
 # show whether retries that are close together would fail together.
-GAP_PESSIMISM = 2.0
+GAP_PESSIMISM = 3.0
+# A time whose effect has a higher variance than this has hardly been tried.
+TRIED_VARIANCE = 0.04
 _FUNDINGS, _FIXED = len(FUNDINGS), len(FIXED_FEATURES)
 
 

@@ -121,17 +121,20 @@ def fit_additive(
     terms[CONSTANT, CONSTANT].scale = _INTERCEPT_SCALE
     offset = outcomes.offset + sum(axes[name].prior_mean[bins[name]] for name in required)
     fit = _PosteriorMode(outcomes._replace(offset=offset), terms)
-    fit.optimise()
-    for _ in range(_SELECTION_ROUNDS):
+    # Were the recoverable share free from the start, it would absorb the differences between groups
+    # before any term had the chance to explain them.
+    fit.optimise(fit_share=False)
+    for selection in range(_SELECTION_ROUNDS):
         unused = {key: new_term(key) for key in candidates if key not in terms}
-        if not (chosen := _select(unused, *fit.derivatives())):
+        chosen = _select(unused, *fit.derivatives())
+        if not chosen and (selection or outcomes.payments is None):
             break
         for key in chosen:
             terms[key] = unused[key]
             # Without a level for each group, the curves would have to stand in for it.
             level = key[0], CONSTANT
             terms.setdefault(level, new_term(level, unused[key].scale))
-        fit.optimise()
+        fit.optimise(fit_share=True)
     tables = {key: term.table(term.weights) for key, term in terms.items()}
     for name in required:
         tables[CONSTANT, name] += axes[name].prior_mean
@@ -166,7 +169,7 @@ class _PosteriorMode:
         p = expit(margins)
         return weights * (self._outcomes.succeeded - p), weights * p * (1 - p)
 
-    def optimise(self) -> None:
+    def optimise(self, fit_share: bool) -> None:
         terms, curvature = list(self._terms.values()), self.derivatives()[1]
         # L-BFGS moves in coordinates in which each term's own curvature is 1, and so needs tens of
         # iterations where it would otherwise need thousands.
@@ -175,7 +178,7 @@ class _PosteriorMode:
             values, vectors = term.information(curvature)
             whiten.append(vectors / np.sqrt(1 + term.scale**2 * values)[:, None, :])
         ends = np.cumsum([term.weights.size for term in terms])
-        unit = _RECOVERABLE_SD / np.sqrt(1 + 0.01 * len(self._firsts))
+        unit = fit_share * _RECOVERABLE_SD / np.sqrt(1 + 0.01 * len(self._firsts))
 
         def parameters(step: Array) -> tuple[list[Array], float]:
             weights = [

@@ -91,7 +91,7 @@ def _trial(
             booster.predict(_matrix(validation), output_margin=True),
         )
     )
-    helps = standard_errors(before - after) >= _MIN_STANDARD_ERRORS
+    helps = bool(booster.get_score()) and standard_errors(before - after) >= _MIN_STANDARD_ERRORS
     boosted = boosted_from(params, booster) if helps else Boosted(params)
     loss = (after if helps else before).sum() / validation.weight.sum()
     return boosted, TuningTrial(params, {"validation_log_loss": loss, "trees": len(boosted.trees)})

@@ -9,7 +9,8 @@ from recoup.features.paydays import CALENDARS
 from recoup.model.feature_set import ATTRIBUTE_PREFIX
 from recoup.model.pay_cycle.population import Population
 from recoup.model.predictor import CONSTANT, PredictorSpec
-from recoup.model.reasons import TRIED_VARIANCE, group_name
+from recoup.model.reasons import group_name
+from recoup.model.scoring import TRIED_VARIANCE
 from recoup.model.storage import ModelSpec
 from recoup.numeric.arrays import Array
 from recoup.policy_gate.history import History

@@ -9,7 +9,7 @@ from scipy.special import expit
 
 from recoup.model.feature_set import MISSING_NUMBER
 from recoup.model.predictor import CONSTANT, PredictorSpec, Term
-from recoup.model.reasons import TRIED_VARIANCE
+from recoup.model.scoring import TRIED_VARIANCE
 from recoup.numeric.arrays import Array
 from recoup.training.fitting.additive import AdditiveFit, Outcomes, TermKey, fit_additive
 from recoup.training.fitting.boosting import Boosted, boost, regrow, standard_errors
