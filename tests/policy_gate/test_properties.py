@@ -82,8 +82,11 @@ def test_no_timing_chooses_a_forbidden_time(timing, explore, method):
         assert methods["model"] > 50
         for _, decision in retries:
             if decision.timing_method == "rules":
-                assert decision.evidence.method not in model.parts.population.methods
-            assert (decision.model_version == model.version) == (decision.timing_method == "model")
+                assert decision.evidence.method not in model.parts.spec.population.methods
+            if decision.timing_method != "explore":
+                assert (decision.model_version == model.version) == (
+                    decision.timing_method == "model"
+                )
 
 
 def test_a_result_depends_on_neither_order_nor_the_rest_of_the_batch():

@@ -22,8 +22,9 @@ class WaitingModel:
 
     version: str
 
-    def plan(self, permits, explain):
-        return [Plan([one.earliest + int(self.version) * HOUR], [0.5], {}) for one in permits]
+    def plan(self, requests):
+        wait = int(self.version) * HOUR
+        return [Plan([request.permit.earliest + wait], [0.5], {}) for request in requests]
 
 
 def decision(attempts, *experiments, text="", explore=0):

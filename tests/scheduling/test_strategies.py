@@ -81,9 +81,9 @@ class FakeModel:
     def __init__(self, answer):
         self.answer, self.asked = answer, 0
 
-    def plan(self, permits, explain):
-        self.asked += len(permits)
-        return [self.answer(permit) for permit in permits]
+    def plan(self, requests):
+        self.asked += len(requests)
+        return [self.answer(request.permit) for request in requests]
 
 
 def test_a_model_s_plan_is_shown_in_the_decision():

@@ -131,9 +131,9 @@ def test_a_backtest_shows_the_model_the_attributes():
     class Watcher:
         version = "watcher"
 
-        def plan(self, permits, explain):
-            seen.append(permits[0].history.attributes.names())
-            return ["thin_cohort"] * len(permits)
+        def plan(self, requests):
+            seen.append(requests[0].permit.history.attributes.names())
+            return ["thin_cohort"] * len(requests)
 
     Backtest(simulate(300, months=2, world="random"), policy()).run(Deployment(Watcher()))
     assert seen[0] == seen[-1] == ["days_since_login", "newsletter", "plan", "segment"]
