@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from recoup.domain.errors import NotFoundError as NotFoundError
     from recoup.domain.errors import RecoupError as RecoupError
     from recoup.domain.log import Log as Log
+    from recoup.domain.problems import InvalidLogError as InvalidLogError
     from recoup.domain.records import Attempt as Attempt
     from recoup.domain.records import Event as Event
     from recoup.evaluation.comparison.results import Comparison as Comparison
@@ -48,6 +49,7 @@ if TYPE_CHECKING:
     from recoup.policy_gate.policy_file import load_policy as load_policy
     from recoup.reporting.report import Report as Report
     from recoup.scheduling.arms import Experiment as Experiment
+    from recoup.scheduling.baseline import Baseline as Baseline
     from recoup.training.registry import Change as Change
     from recoup.training.registry import RegistryUnavailableError as RegistryUnavailableError
     from recoup.training.registry import Version as Version
@@ -61,6 +63,7 @@ _NAMES = {
         "ConflictError InvalidInputError LedgerUnavailableError NotFoundError RecoupError"
     ),
     "domain.log": "Log",
+    "domain.problems": "InvalidLogError",
     "domain.records": "Attempt Event",
     "evaluation.comparison.results": "Comparison",
     "evaluation.experiments.results": "Result",
@@ -75,6 +78,7 @@ _NAMES = {
     "policy_gate.policy_file": "load_policy",
     "reporting.report": "Report",
     "scheduling.arms": "Experiment",
+    "scheduling.baseline": "Baseline",
     "training.registry": "Change RegistryUnavailableError Version",
 }
 _HOMES = {name: module for module, names in _NAMES.items() for name in names.split()}

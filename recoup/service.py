@@ -15,18 +15,17 @@ _WORKERS = int(os.environ.get("RECOUP_WORKERS", "1"))
 
 
 def _configure(bundled: Path | None = None) -> "ServiceConfig":
-    """`bundled` is a Bento's folder of policy and model. Environment variables override it."""
+    """`bundled` is a Bento's policy, model and baseline. Environment variables override it."""
     from recoup.serving.provider_setup import webhooks
     from recoup.serving.runtime import ServiceConfig
-    from recoup.serving.setup import deployment_source, fixed_deployment, policy_in_force
+    from recoup.serving.setup import bundled_deployment, deployment_source, policy_in_force
 
     settings, policy_file = Settings.load(), os.environ.get("RECOUP_POLICY") or None
     refresh = deployment_source(settings)
     if bundled:
         policy_file = policy_file or next(map(str, bundled.glob("policy.toml")), None)
-        model = next(bundled.glob("model-*"), None)
-        if model and not os.environ.get("MLFLOW_TRACKING_URI"):
-            refresh = fixed_deployment(model, model.name.removeprefix("model-"))
+        if not os.environ.get("MLFLOW_TRACKING_URI"):
+            refresh = bundled_deployment(bundled) or refresh
     return ServiceConfig(
         settings.database_url, policy_in_force(policy_file), settings.api_keys(), refresh, webhooks
     )

@@ -8,7 +8,7 @@ from itertools import islice
 import recoup
 from benchmarks.speed.bench import seconds_of, show
 from benchmarks.speed.traffic import new_requests
-from recoup.serving.launch import running
+from recoup.serving.launch import temporary_service
 
 SMALL, LARGE = 20_000, 1_000_000
 
@@ -70,7 +70,7 @@ def _on_a_log(bench, size, policy):
 
 def _over_http(bench):
     """Times each HTTP call in a retry's life cycle, with one call in flight."""
-    with running(bench.new_ledger("life")) as service:
+    with temporary_service(bench.new_ledger("life")) as service:
         requests = list(islice(new_requests(seed=7), 300))
         for request in requests:
             request["attempts"][0]["attempted_at"] = (

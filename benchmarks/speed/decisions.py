@@ -7,7 +7,7 @@ from benchmarks.speed import peers
 from benchmarks.speed.bench import seconds_of, show
 from benchmarks.speed.load import load
 from benchmarks.speed.traffic import batches, new_requests, singles
-from recoup.serving.launch import running
+from recoup.serving.launch import temporary_service
 
 CONNECTIONS = 16
 _PEERS = {
@@ -36,7 +36,7 @@ def run(bench):
     def against_best(work, rate):
         show(work, f"{rate:,.0f}/s", f"{best:,.0f}/s", f"{rate / best:.1f}x")
 
-    with running(bench.new_ledger("decisions")) as service:
+    with temporary_service(bench.new_ledger("decisions")) as service:
         rate = measure([service], bench.seconds, requests).rate
         for name, label in _PEERS.items():
             show(

@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 from benchmarks.speed.bench import show
 from benchmarks.speed.decisions import CONNECTIONS
 from benchmarks.speed.load import load
-from recoup.serving.launch import running
+from recoup.serving.launch import temporary_service
 from tests.execution.shop import Shop
 from tests.support.records import hours_of
 
@@ -27,7 +27,7 @@ def _webhooks(bench, name, count):
         for number in range(count):
             shop.bill(f"{prefix}{number}", token=f"pm_{number}", customer=f"cus_{number}")
         calls = [fake.signed(webhook) for webhook in fake.webhooks]
-        with running(variables | shop.environment()) as service:
+        with temporary_service(variables | shop.environment()) as service:
             began = time.perf_counter()
             sent = load([service.port], f"/v1/webhooks/{fake.name}", iter(calls), CONNECTIONS, 600)
             while shop.unprocessed():

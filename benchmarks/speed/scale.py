@@ -12,7 +12,7 @@ from benchmarks.speed.bench import show
 from benchmarks.speed.decisions import measure
 from benchmarks.speed.load import load
 from benchmarks.speed.traffic import batches, new_requests
-from recoup.serving.launch import running
+from recoup.serving.launch import temporary_service
 from tests.support.mlflow_server import mlflow_server
 from tests.support.postgres import private_postgres
 
@@ -29,11 +29,11 @@ def large_ledger(bench):
     path = bench.folder / f"ledger-{attempts}.db"
     large = bench.champion | {"RECOUP_DATABASE_URL": f"sqlite:///{path}"}
     if not path.exists():
-        with running(large) as service:
+        with temporary_service(large) as service:
             measure([service], 0.1, requests)
         _fill(path, attempts)
 
-    with running(bench.new_ledger("empty")) as small, running(large) as big:
+    with temporary_service(bench.new_ledger("empty")) as small, temporary_service(large) as big:
         # The runs alternate, so that changes in the machine's speed affect both equally.
         turns = [
             [measure([one], bench.seconds / 2, requests).rate for one in (small, big)]
@@ -67,7 +67,7 @@ def _fill(path, attempts):
 
 def long_load(bench):
     requests, megabytes = new_requests(seed=4), []
-    with running(bench.new_ledger("long")) as service:
+    with temporary_service(bench.new_ledger("long")) as service:
         workers = psutil.Process(service.process.pid).children()
         for _ in range(10):
             measure([service], 59 * bench.scale, requests)
@@ -79,7 +79,7 @@ def long_load(bench):
 
 def overload(bench):
     requests = new_requests(seed=5)
-    with running(bench.new_ledger("overload")) as service:
+    with temporary_service(bench.new_ledger("overload")) as service:
         body = next(batches(requests, 500))
         flood = load([service.port], "/v1/decisions/batch", cycle([body]), 64, 5, service.api_key)
         after = measure([service], 2, requests).rate
@@ -103,7 +103,7 @@ def replicas(bench):
         }
         services = []
         for work in ("one replica", "two replicas"):
-            services.append(stack.enter_context(running(variables)))
+            services.append(stack.enter_context(temporary_service(variables)))
             show(
                 f"{work} on PostgreSQL and an MLflow server",
                 f"{measure(services, bench.seconds, requests, 16 * len(services)).rate:,.0f}/s",

@@ -23,7 +23,7 @@ from recoup.pipelines.ingest import Source, read_log
 from recoup.policy_gate.policy import Policy
 from recoup.policy_gate.policy_file import load_policy
 from recoup.reporting.report import Report, build_report
-from recoup.reporting.scope import Scope
+from recoup.reporting.scope import ReportScope
 from recoup.scheduling.arms import AuditStamp, Criteria, Experiment
 from recoup.settings import Settings
 from recoup.training.registry import Registry
@@ -71,12 +71,16 @@ class Experiments:
         design = lifecycle.ExperimentDesign(
             treatments or {}, control, shadows, cohort or {}, weeks, criteria, name
         )
-        return lifecycle.start(self._registry, self._policy, design, self._stamp(actor, reason))
+        started = lifecycle.start(self._registry, self._policy, design, self._stamp(actor, reason))
+        self._remember()
+        return started
 
     def stop(self, name: str, *, actor: str | None = None, reason: str | None = None) -> Experiment:
         """Stop an experiment or a traffic pin. Its payments go back to the champion."""
         found = store.named(self._registry.state(), name)
-        return store.stop(self._registry, found, self._stamp(actor, reason))
+        stopped = store.stop(self._registry, found, self._stamp(actor, reason))
+        self._remember()
+        return stopped
 
     def all(self) -> list[Experiment]:
         """List running and past experiments and traffic pins, oldest first."""
@@ -141,7 +145,7 @@ class Experiments:
             outcomes, served = Outcomes.of(log, policy), None
             # MLflow takes seconds to load, and a log that names no control was in no experiment.
             experiments = self.all() if (log.attempts["arm"] == "control").any() else []
-        scope = Scope(outcomes, _micros_or(since, NEVER), _micros_or(until, FOREVER))
+        scope = ReportScope(outcomes, _micros_or(since, NEVER), _micros_or(until, FOREVER))
         return build_report(scope, served, experiments)
 
     def return_to_control(self, report: Report, *, actor: str | None = None) -> list[Experiment]:
@@ -155,7 +159,15 @@ class Experiments:
         losing = [name for trigger in worse for name in trigger.examples]
         unsafe = len(report.fired) > len(worse)
         stamp = self._stamp(actor, reason)
-        return lifecycle.return_to_control(self._registry, self._policy, stamp, losing, unsafe)
+        changed = lifecycle.return_to_control(self._registry, self._policy, stamp, losing, unsafe)
+        self._remember()
+        return changed
+
+    def _remember(self) -> None:
+        # A report should not wait for the model's code to be imported.
+        from recoup.serving.deployment_source import DeploymentSource
+
+        DeploymentSource(self._settings.tracking_uri, self._settings.home).remember()
 
     @cached_property
     def _policy(self) -> Policy:

@@ -14,7 +14,7 @@ from recoup.evaluation import promotion
 from recoup.evaluation.comparison.results import Comparison
 from recoup.evaluation.experiments import lifecycle
 from recoup.evaluation.promotion import Promotion, Rollback
-from recoup.ledger.as_log import ledger_as_log
+from recoup.ledger.as_log import has_facts, ledger_as_log
 from recoup.ledger.database import Ledger
 from recoup.pipelines.cluster import connected
 from recoup.pipelines.ingest import ReadOptions, Source, read_log
@@ -193,7 +193,8 @@ class Models:
         )
 
     def _ledger(self) -> Log:
-        self._progress("Reading the ledger")
+        if has_facts(self._settings.database_url):
+            self._progress("Reading the ledger")
         return log_from_ledger(self._settings, self._policy)
 
     def _ledger_if_any(self) -> Log | None:

@@ -5,6 +5,15 @@ from pathlib import Path
 import click
 
 EXISTING_FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
+# The last paragraph of the help of each command that takes a retry strategy.
+STRATEGIES_HELP = """\b
+Retry strategies:
+  3         a model version, as listed by `recoup models`
+  champion  an alias: a name for a version in MLflow. `champion` is the
+            promoted version
+  fixed     your own schedule: the policy's `fixed_days`, or else the
+            baseline that `recoup train` inferred from your log
+  rules     Recoup's built-in timing heuristics, which need no training"""
 
 policy_option = click.option(
     "--policy",

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from recoup.cli.common import json_option, policy_option, print_json, progress
+from recoup.cli.common import STRATEGIES_HELP, json_option, policy_option, print_json, progress
 from recoup.cli.log_options import LOG_PATH, log_options, open_log
 from recoup.cli.models import NO_CHAMPION, actor_option, reason_option
 
@@ -24,7 +24,7 @@ log_option = click.option(
 )
 
 
-@click.command()
+@click.command(epilog=STRATEGIES_HELP)
 @click.argument("a")
 @click.argument("b")
 @log_option
@@ -41,7 +41,7 @@ def compare(
 ) -> None:
     """Say whether retry strategy B is better than A.
 
-    Each is a model version, an alias, `rules`, or `fixed` for your own schedule.
+    For example, `recoup compare fixed 1` compares model version 1 with your own schedule.
     """
     from recoup.reporting.comparison_text import comparison_lines
 
@@ -53,7 +53,7 @@ def compare(
         click.echo("\n".join(comparison_lines(result)))
 
 
-@click.command()
+@click.command(epilog=STRATEGIES_HELP)
 @click.argument("version")
 @click.option("--force", is_flag=True, help="Give the version all traffic without comparing it.")
 @click.option(
@@ -80,8 +80,9 @@ def promote(
 ) -> None:
     """Give a model version traffic, if a comparison supports it.
 
-    VERSION is compared with the champion, or else with your own schedule. If better, it gets all
-    traffic. If the result is inconclusive, it gets a canary. If worse, it is refused.
+    VERSION, a number or an alias, is compared with the strategy now serving: the champion, or else
+    `fixed`, or else `rules`. If better, it gets all traffic. If worse, it is refused. If the result
+    is inconclusive, it gets a canary: a short experiment on a small share of customers.
     """
     from recoup.reporting.comparison_text import promotion_lines
 
@@ -95,7 +96,10 @@ def promote(
 @reason_option
 @json_option
 def rollback(actor: str | None, reason: str | None, as_json: bool) -> None:
-    """Undo the latest promotion: end a trial, or restore the previous champion."""
+    """Undo the latest promotion.
+
+    This ends a canary, or else restores the previous champion.
+    """
     from recoup.api.models import Models
 
     outcome = Models().rollback(actor=actor, reason=reason)

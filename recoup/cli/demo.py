@@ -21,9 +21,10 @@ from recoup.settings import Settings
 )
 @json_option
 def demo(customers: int, as_json: bool) -> None:
-    """Simulate a merchant, train and compare a model, and serve sample decisions.
+    """Train, compare and serve a model on simulated data.
 
-    The demo works in its settings folder, so your ledger and models are not touched.
+    The demo works in its own folder, `demo` in RECOUP_HOME, so your ledger and models are not
+    touched.
     """
     started = time.monotonic()
 
@@ -33,7 +34,7 @@ def demo(customers: int, as_json: bool) -> None:
     step("Starting. The first run takes longer, because it compiles numerical code.")
     from recoup.pipelines.demo import build_demo, decision_lines, reset_demo_home, sample_requests
     from recoup.reporting.comparison_text import comparison_lines
-    from recoup.serving.launch import running
+    from recoup.serving.launch import temporary_service
     from recoup.training.registry import Registry
 
     home = Settings.load().make_home() / "demo"
@@ -43,7 +44,7 @@ def demo(customers: int, as_json: bool) -> None:
     run = build_demo(Registry(settings.tracking_uri, home), customers, step)
     step("Starting the service")
     decisions = {}
-    with running(settings.environment(), "--policy", str(run.policy_file)) as service:
+    with temporary_service(settings.environment(), "--policy", str(run.policy_file)) as service:
         for scenario, request in sample_requests(datetime.now(UTC)).items():
             status, decisions[scenario] = service.call("POST", "/v1/decisions", request)
             if status != 200:

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from recoup.cli.common import json_option, policy_option, print_json
+from recoup.cli.common import STRATEGIES_HELP, json_option, policy_option, print_json
 from recoup.cli.models import actor_option, reason_option
 
 if TYPE_CHECKING:
@@ -17,10 +17,13 @@ _DEFAULT_SHARE = 0.1
 
 @click.group()
 def experiment() -> None:
-    """Test a retry strategy on a random share of customers, and measure its lift."""
+    """Measure a retry strategy's lift in a randomised test."""
 
 
-@experiment.command(context_settings={"show_default": True})
+@experiment.command(
+    context_settings={"show_default": True},
+    epilog=f"{STRATEGIES_HELP}\n  provider  your provider's own retries, with none from Recoup",
+)
 @click.argument("treatments", metavar="[STRATEGY]...", nargs=-1)
 @click.option(
     "--share",
@@ -78,8 +81,7 @@ def start(
 ) -> None:
     """Start an experiment. Its design cannot be changed afterwards.
 
-    Each STRATEGY is a treatment: a model version, an alias, `rules`, `fixed`, or `provider` for the
-    provider's own retries.
+    Each STRATEGY is a treatment, which a random share of customers get. The others get the control.
     """
     if shares and not (treatments and len(shares) in (1, len(treatments))):
         raise click.UsageError("give --share once, or once for each STRATEGY")

@@ -45,14 +45,14 @@ def import_log(
 
 
 @click.command()
-@click.argument("any_id", metavar="PAYMENT_ID")
+@click.argument("any_id", metavar="ID")
 @policy_option
 @json_option
 def timeline(any_id: str, policy_file: Path | None, as_json: bool) -> None:
     """Show a payment's attempts, events and decisions.
 
-    In place of PAYMENT_ID you can give an attempt id, a provider reference, a decision id or an
-    idempotency key.
+    ID is the payment's id, or one of its attempt ids, provider references, decision ids or
+    idempotency keys.
     """
     from recoup.policy_gate.policy_file import load_policy
     from recoup.reporting.timeline_text import timeline_lines
@@ -89,7 +89,7 @@ def waiting(
 
 
 @click.command()
-@click.argument("any_id", metavar="ATTEMPT_ID")
+@click.argument("any_id", metavar="ID")
 @click.argument("status", type=click.Choice(["failed", "succeeded"]))
 @click.option(
     "--actor",
@@ -112,7 +112,12 @@ def resolve(
     policy_file: Path | None,
     as_json: bool,
 ) -> None:
-    """Record whether an attempt with an unknown outcome failed or succeeded."""
+    """Record the result of an attempt with an unknown outcome.
+
+    Check with the provider first, then give `failed` or `succeeded`. ID is the attempt's id or
+    provider reference, or the payment's id if only one of its outcomes is unknown.
+    `recoup waiting overdue` lists the payments that need this.
+    """
     from recoup.reporting.timeline_text import decision_line
     from recoup.serving import admin
 
@@ -128,7 +133,10 @@ def resolve(
 @policy_option
 @json_option
 def erase(customer_id: str, policy_file: Path | None, as_json: bool) -> None:
-    """Erase a customer's identifiers permanently, and close their payments."""
+    """Erase a customer's identifiers permanently.
+
+    Their attributes are deleted too, and their payments are closed.
+    """
     from recoup.serving import admin
 
     payments = admin.erase(_service(policy_file), customer_id)

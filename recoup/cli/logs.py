@@ -73,9 +73,10 @@ def audit(
     csv_file: Path | None,
     as_json: bool,
 ) -> None:
-    """Find the retries in a log that broke a network's rule, and the likely fees.
+    """Find the retries in a log that broke a network's rule.
 
-    LOG is one or more files or folders, with Recoup's own columns or a provider's export.
+    LOG is one or more files or folders, with Recoup's own columns or a provider's export. The
+    audit also estimates the networks' fees.
     """
     from recoup.pipelines.audit import audit as audit_log
     from recoup.pipelines.audit.text import EXAMPLES_SHOWN, audit_lines

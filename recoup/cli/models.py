@@ -59,7 +59,10 @@ def train(
     policy_file: Path | None,
     as_json: bool,
 ) -> None:
-    """Fit a timing model to a log, or to the ledger, and register it."""
+    """Fit a timing model, and register it as a new version.
+
+    LOG is one or more files or folders. With no LOG, the model learns from the ledger.
+    """
     from recoup.api.models import Models
 
     if read_options.events and not logs:
@@ -91,7 +94,7 @@ def train(
 @click.command()
 @json_option
 def models(as_json: bool) -> None:
-    """List the model versions, their baselines, and who promoted which."""
+    """List the model versions, baselines and promotions."""
     from recoup.evaluation.experiments.store import active
     from recoup.reporting.baseline_text import baseline_lines
     from recoup.training.registry import changes
@@ -139,7 +142,7 @@ def models(as_json: bool) -> None:
     help="Port for MLflow's web interface.",
 )
 def ui(port: int) -> None:
-    """Browse runs, plots and versions in MLflow's web interface, on 127.0.0.1."""
+    """Browse runs, plots and versions in MLflow, on 127.0.0.1."""
     from recoup.serving.launch import free_address
     from recoup.training.registry.store import exec_ui
 

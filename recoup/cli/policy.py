@@ -23,7 +23,11 @@ class _PolicyCommands(click.Group):
 @json_option
 @click.pass_context
 def policy(context: click.Context, policy_file: Path | None, codes: bool, as_json: bool) -> None:
-    """Show the retry policy in force, as TOML that you can edit and use as a policy file."""
+    """Show, check or compare retry policies.
+
+    With no command, it prints the policy in force, as TOML that you can edit and use as a policy
+    file.
+    """
     if context.invoked_subcommand:
         return
     from recoup.policy_gate.policy_file import load_policy
@@ -40,7 +44,7 @@ def policy(context: click.Context, policy_file: Path | None, codes: bool, as_jso
 @click.argument("file", type=EXISTING_FILE)
 @json_option
 def check(file: Path, as_json: bool) -> None:
-    """Validate a policy file, and print its version, its digest and any warnings."""
+    """Validate a policy file, and print its digest and any warnings."""
     from recoup.policy_gate.policy_file import load_policy, policy_warnings
 
     loaded = load_policy(file)

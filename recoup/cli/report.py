@@ -60,11 +60,12 @@ def report(
     policy_file: Path | None,
     as_json: bool,
 ) -> None:
-    """Report on retry performance, and check the rollback triggers.
+    """Report on retries, and check the rollback triggers.
 
     Reads the LOG files if any are given, and otherwise the ledger.
     """
     from recoup.api.experiments import Experiments
+    from recoup.ledger.as_log import has_facts
     from recoup.policy_gate.policy_file import load_policy
     from recoup.reporting.experiment_text import experiment_lines
     from recoup.reporting.report_text import report_lines, trigger_lines
@@ -76,7 +77,7 @@ def report(
     check |= return_to_control
     policy = load_policy(policy_file) if policy_file else None
     experiments = Experiments(policy=policy)
-    if not logs:
+    if not logs and has_facts(Settings.load().database_url):
         progress("Reading the ledger")
     log = open_log(logs, read_options, policy) if logs else None
     result = experiments.report(log, since=since, until=until)

@@ -30,7 +30,8 @@ from recoup.settings import Settings
 def serve(host: str, port: int, workers: int, policy_file: Path | None) -> None:
     """Serve retry decisions over HTTP.
 
-    Until a model is promoted, rules choose the retry times.
+    Until a model is promoted, retries follow the baseline that `recoup train` inferred from your
+    log. Before any training, built-in rules choose the times.
     """
     from recoup.ledger.database import Ledger
     from recoup.serving import launch
@@ -66,7 +67,8 @@ def serve(host: str, port: int, workers: int, policy_file: Path | None) -> None:
 def bundle(out: Path, policy_file: Path | None, as_json: bool) -> None:
     """Package the service as a BentoML archive.
 
-    The archive, OUT, includes the policy and the champion model, but no API key or ledger.
+    The archive, OUT, includes the policy, the champion model and the baseline, but no API key or
+    ledger.
     """
     from recoup.serving.bundle import build_bundle
     from recoup.serving.setup import policy_in_force

@@ -64,7 +64,10 @@ def simulate(
     overwrite: bool,
     as_json: bool,
 ) -> None:
-    """Write a simulated attempt log to OUT, which ends in .csv, .parquet or .jsonl."""
+    """Write a simulated log of attempts.
+
+    OUT is the file to write, and ends in .csv, .parquet or .jsonl.
+    """
     from recoup.simulation import simulate as simulator
     from recoup.simulation.merchant import Merchant
     from recoup.simulation.random_world import RandomWorld

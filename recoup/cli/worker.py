@@ -27,7 +27,10 @@ from recoup.settings import Settings
 @policy_option
 @json_option
 def worker(once: bool, at_once: int, every: float, policy_file: Path | None, as_json: bool) -> None:
-    """Charge due retries through the providers listed in RECOUP_CHARGE_VIA."""
+    """Charge due retries through your payment providers.
+
+    RECOUP_CHARGE_VIA lists the providers to use.
+    """
     import logging
     import signal
 
@@ -105,7 +108,10 @@ def replay_check(
     yes: bool,
     as_json: bool,
 ) -> None:
-    """Check that the staging billing endpoint at URL charges only once when a call is replayed."""
+    """Check that billing charges a repeated call only once.
+
+    URL is your billing endpoint in a staging environment.
+    """
     from recoup.domain.errors import InvalidInputError
     from recoup.domain.records import is_refused_id
     from recoup.providers.billing import replay_check as check

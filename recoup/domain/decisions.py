@@ -39,6 +39,7 @@ class Request(Record, kw_only=True):
     trigger: Trigger = "scheduled"
     actor: Text | None = None
     override_reason: Text | None = None
+    # Reasons are always given now. Programs written for release 0.1.0 still send this.
     explain: bool = False
     dry_run: bool = False
     as_of: Timestamp | None = None
@@ -210,7 +211,7 @@ class Charge(msgspec.Struct, frozen=True, kw_only=True):
     confirmed_at: datetime
 
 
-class Instructions(msgspec.Struct, frozen=True, omit_defaults=True):
+class RequestOptions(msgspec.Struct, frozen=True, omit_defaults=True):
     """The options in billing's request. They apply until the payment's next attempt."""
 
     payment_method_id: str | None = None
@@ -229,7 +230,7 @@ class CurrentDecision(msgspec.Struct, kw_only=True, omit_defaults=True):
     rule_id: str
     basis: str
     attempts: int
-    instructions: Instructions = Instructions()
+    instructions: RequestOptions = RequestOptions()
     dunning_ends_at: int | None = None
     token: str | None = None
     other_token: str | None = None

@@ -1,6 +1,7 @@
 """Reads the whole ledger into a Log, with Arrow parsing the stored JSON into columns."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import closing
 from typing import Any
 
 import msgspec
@@ -14,6 +15,7 @@ import sqlalchemy as sa
 from recoup.domain.log import COLUMN_TYPES, Log, attempts_of, frame_of
 from recoup.domain.records import Attempt, Event
 from recoup.ledger import schema
+from recoup.ledger.database import Ledger
 from recoup.ledger.rows import read_fact
 from recoup.ledger.stored_attributes import attribute_objects, expand_objects
 from recoup.policy_gate.merging import IDENTITIES, OUTCOME_EVENTS, distinct_events, merge_reports
@@ -34,6 +36,11 @@ _DEFAULTS = {
     for field in msgspec.structs.fields(Attempt)
     if not field.required and field.default is not None
 }
+
+
+def has_facts(database_url: str) -> bool:
+    with closing(Ledger(database_url)) as ledger:
+        return ledger.has_rows(schema.facts)
 
 
 def ledger_as_log(connection: sa.Connection, policy: Policy) -> Log:

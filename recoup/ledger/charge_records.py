@@ -22,7 +22,7 @@ _NO_LIMIT = 2**31 - 1
 _ANSWERED_RESULTS = ("succeeded", "failed", "pending")
 
 
-class Send(msgspec.Struct):
+class ProviderCall(msgspec.Struct):
     """One call to a provider. It has no `result` while in flight, or if its worker died."""
 
     sent_at: datetime
@@ -42,7 +42,7 @@ class ChargeRecord(msgspec.Struct):
     """
 
     charge: Charge
-    sends: list[Send]
+    sends: list[ProviderCall]
     status: Status = "pending"
     latency_ms: float | None = None
     was_unknown: bool = False
@@ -65,7 +65,7 @@ def _load_records(connection: sa.Connection, stored: Sequence[Charge]) -> list[C
     keys = {"idempotency_key": [one.idempotency_key for one in stored]}
     columns = "idempotency_key, number, sent_at, result, latency_ms, detail"
     for key, _, at, *rest in sorted(rows_with(connection, sends, columns, keys, _NO_LIMIT)):
-        calls[key].append(Send(to_datetime(at), *rest))
+        calls[key].append(ProviderCall(to_datetime(at), *rest))
     payments = {"payment_id": {one.payment_id for one in stored}}
     columns = "id, payment_id, recorded_at, is_event, body"
     rows = rows_with(connection, schema.facts, columns, payments, _NO_LIMIT)
@@ -75,7 +75,7 @@ def _load_records(connection: sa.Connection, stored: Sequence[Charge]) -> list[C
 
 
 def _build_record(
-    charge: Charge, calls: list[Send], facts: list[tuple[datetime, Fact]]
+    charge: Charge, calls: list[ProviderCall], facts: list[tuple[datetime, Fact]]
 ) -> ChargeRecord:
     record = ChargeRecord(
         charge, calls, was_unknown=calls[0].result not in (*_ANSWERED_RESULTS, "unsent")

@@ -15,9 +15,9 @@ WAIT_SECONDS = 10
 MIGRATIONS = Path(__file__).parent / "migrations"
 
 # PostgreSQL's lock table is small, so keys are hashed onto this many advisory locks.
-_STRIPES = 512
-_CHANGE_FEED_LOCK = _STRIPES
-_MIGRATION_LOCK = _STRIPES + 1
+_KEY_LOCKS = 512
+_CHANGE_FEED_LOCK = _KEY_LOCKS
+_MIGRATION_LOCK = _KEY_LOCKS + 1
 _LOCK_SPACE = zlib.crc32(b"recoup") >> 1
 _TAKE_LOCKS = f"SELECT count(pg_advisory_xact_lock({_LOCK_SPACE}, n)) FROM unnest(%s::int[]) AS n"
 
@@ -58,6 +58,10 @@ class Ledger:
                 else connection.execution_options(isolation_level="AUTOCOMMIT")
             )
 
+    def has_rows(self, table: sa.Table) -> bool:
+        with self.reading() as connection:
+            return connection.scalar(sa.func.max(table.c.id)) is not None
+
     def close(self) -> None:
         self._engine.dispose()
 
@@ -78,9 +82,9 @@ def is_sqlite(connection: sa.Connection) -> bool:
     return connection.dialect.name == "sqlite"
 
 
-def stripes(keys: Iterable[str]) -> set[int]:
+def lock_numbers(keys: Iterable[str]) -> set[int]:
     """The numbers of the advisory locks that cover these keys."""
-    return {zlib.crc32(key.encode()) % _STRIPES for key in keys}
+    return {zlib.crc32(key.encode()) % _KEY_LOCKS for key in keys}
 
 
 def lock(connection: sa.Connection, numbers: Iterable[int]) -> None:
@@ -90,7 +94,7 @@ def lock(connection: sa.Connection, numbers: Iterable[int]) -> None:
 
 
 def lock_everything(connection: sa.Connection) -> None:
-    lock(connection, range(_STRIPES))
+    lock(connection, range(_KEY_LOCKS))
 
 
 def lock_change_feed(connection: sa.Connection) -> None:

@@ -92,7 +92,7 @@ def finish(
         )
 
 
-def wake(connection: sa.Connection, new_ids: Collection[str], now: int) -> None:
+def resume_waiting(connection: sa.Connection, new_ids: Collection[str], now: int) -> None:
     """Make the webhooks that were waiting for any of `new_ids` due now."""
     waiting = webhooks.c.awaits.in_(new_ids)
     connection.execute(

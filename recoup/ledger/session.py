@@ -5,11 +5,12 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple, TypeAlias
 
 import sqlalchemy as sa
+from msgspec.structs import astuple
 
 from recoup.domain.decisions import CurrentDecision
 from recoup.domain.records import Attempt, Event, Fact
 from recoup.ledger import schema
-from recoup.ledger.database import is_sqlite, lock, stripes
+from recoup.ledger.database import is_sqlite, lock, lock_numbers
 from recoup.ledger.rows import (
     FactsTableRow,
     body_of,
@@ -161,7 +162,7 @@ class LedgerSession:
         """Adds the facts that the ledger does not have yet, and returns them."""
         known = len(self.new_facts)
         for fact in facts:
-            if (body := body_of(fact)) not in self._facts:
+            if (body := body_of(fact)) not in self._facts and not self._has_equal_report(fact):
                 self._index_fact(fact, body)
                 self._new_rows.append(fact_row(fact, body, self.now))
                 self.new_facts.append(fact)
@@ -177,8 +178,19 @@ class LedgerSession:
         payments = [payment_row(self.current_decisions[one]) for one in self._changed_payment_ids]
         insert(self.connection, schema.payments, payments, replace=True)
 
+    def _has_equal_report(self, fact: Fact) -> bool:
+        """Equal reports can have different bodies.
+
+        msgspec omits a default such as `"card"` only if it is the very same string object, which
+        depends on where the report was read from.
+        """
+        if not isinstance(fact, Attempt):
+            return False
+        bodies = self._bodies_by_key.get(("attempt_id", fact.attempt_id), ())
+        return any(body_of(astuple(self._facts[body])) == body_of(astuple(fact)) for body in bodies)
+
     def _load(self, keys: set[Key], locking: bool) -> None:
-        locked = stripes(value for _, value in keys) if locking else set()
+        locked = lock_numbers(value for _, value in keys) if locking else set()
         if locked:
             lock(self.connection, locked)
         limit, read, waiting = MAX_LINKED_FACTS + _EXTRA_FACTS_PER_KEY * len(keys), set[Key](), keys
@@ -191,7 +203,7 @@ class LedgerSession:
             waiting = found - read if self.complete else set()
         # Two transactions that reach the same facts reach the same tokens, so those locks suffice.
         tokens = {key for key in read - keys if key[0] == "token"}
-        if locking and not stripes(token for _, token in tokens) <= locked:
+        if locking and not lock_numbers(token for _, token in tokens) <= locked:
             raise UnlockedKeysError(keys | tokens)
 
     def _read_facts(self, wanted: dict[str, set[str]], limit: int) -> set[Key]:

@@ -101,7 +101,7 @@ def sample_requests(now: datetime) -> dict[str, JsonObject]:
         f"A Visa card with {len(repeated_declines)} declines in 30 days": repeated_declines,
     }
     return {
-        scenario: {"payment_id": attempts[0]["payment_id"], "attempts": attempts, "explain": True}
+        scenario: {"payment_id": attempts[0]["payment_id"], "attempts": attempts}
         for scenario, attempts in scenarios.items()
     }
 

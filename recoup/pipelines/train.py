@@ -24,6 +24,7 @@ from recoup.policy_gate.log_history import history_of
 from recoup.policy_gate.merging import IDENTITIES
 from recoup.policy_gate.policy import Policy
 from recoup.reporting.baseline_text import fixed_lines
+from recoup.reporting.feature_labels import labelled_importance
 from recoup.reporting.html import render
 from recoup.scheduling.baseline import Baseline
 from recoup.training import holdout
@@ -174,7 +175,7 @@ def _describe(log: Log, history: History, failures: Array, training_failures: Ar
         failed_payments=len(failures),
         first_attempt_at=times.min().to_pydatetime(),
         last_attempt_at=times.max().to_pydatetime(),
-        mix=mix_of(cohorts_of(history, training_failures)),
+        mix=mix_of(cohorts_of(history, training_failures, attributes=())),
     )
 
 
@@ -199,7 +200,7 @@ def _write_artifacts(summary: TrainingSummary, policy: Policy, files: Path) -> N
     (files / SUMMARY_FILE).write_bytes(msgspec.json.format(msgspec.json.encode(summary)))
     # This copy has the defaults filled in, because a later release may change them.
     (files / "policy.json").write_bytes(msgspec.json.format(msgspec.json.encode(policy.document)))
-    ranked = sorted(summary.importance.items(), key=lambda item: -item[1])
+    ranked = labelled_importance(summary.importance)
     plots: dict[str, tuple[str, list[object]]] = {
         "calibration": ("calibration", [summary.calibration]),
         "importance": ("bars", [ranked, "Each feature's share of the gain"]),

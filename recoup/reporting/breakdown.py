@@ -7,7 +7,7 @@ from msgspec import Struct
 from recoup.domain.times import DAY
 from recoup.evaluation.outcomes.tally import AttemptKind
 from recoup.policy_gate.history import FactKind
-from recoup.reporting.scope import MAX_ROWS, Scope, quantile, ratio, round_usd
+from recoup.reporting.scope import MAX_ROWS, ReportScope, quantile, ratio, round_usd
 
 _SEGMENTS = ("decline bucket", "network", "processor path", "country")
 _MAX_ROWS_PER_SEGMENT = 8
@@ -72,13 +72,13 @@ class Breakdown(Struct, frozen=True):
     schedules: list[ScheduleRow]
 
 
-def build_breakdown(scope: Scope) -> Breakdown:
+def build_breakdown(scope: ReportScope) -> Breakdown:
     retries = _retry_table(scope)
     schedules = [row for segment in _SEGMENTS for row in _schedules(scope.ended, retries, segment)]
     return Breakdown(_by_decline(scope), _by_retry_number(retries, len(scope.ended)), schedules)
 
 
-def _by_decline(scope: Scope) -> list[DeclineRow]:
+def _by_decline(scope: ReportScope) -> list[DeclineRow]:
     ended, indices = scope.ended, scope.ended.index.to_numpy()
     names = ("processor", "decline_code", "response_code")
     codes = {name: scope.column(name, indices) for name in names}
@@ -98,7 +98,7 @@ def _by_decline(scope: Scope) -> list[DeclineRow]:
     ]
 
 
-def _retry_table(scope: Scope) -> pd.DataFrame:
+def _retry_table(scope: ReportScope) -> pd.DataFrame:
     """Return a row for each retry. `payment_row` is its payment's position in `scope.ended`."""
     ended, attempts = scope.ended, scope.outcomes.attempt_tally
     row_of_payment = np.full(scope.outcomes.history.payments, -1)

@@ -17,7 +17,7 @@ from recoup.policy_gate.history import FactKind
 from recoup.policy_gate.policy import Policy
 from recoup.policy_gate.segments import PaymentProfile
 from recoup.policy_gate.vocabulary import SOFT, Bucket, plain_code
-from recoup.reporting.scope import Scope
+from recoup.reporting.scope import ReportScope
 
 NEW_CODE_DAYS = 30
 MAX_CODES = 200
@@ -82,7 +82,7 @@ class _CodeCounts:
     blocked_by: Counter[str] = field(default_factory=Counter)
 
 
-def find_code_issues(scope: Scope) -> CodeIssues:
+def find_code_issues(scope: ReportScope) -> CodeIssues:
     counts_by_code: dict[tuple[str, str | None, str], _CodeCounts] = defaultdict(_CodeCounts)
     without_codes = 0
     for group in _decline_groups(scope):
@@ -115,7 +115,7 @@ def find_code_issues(scope: Scope) -> CodeIssues:
     )
 
 
-def _decline_groups(scope: Scope) -> Iterator[_DeclineGroup]:
+def _decline_groups(scope: ReportScope) -> Iterator[_DeclineGroup]:
     history = scope.outcomes.history
     indices = np.flatnonzero(scope.facts["kind"] == FactKind.FAILED)
     keys = {

@@ -6,6 +6,8 @@ from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from recoup.reporting.feature_labels import labelled_importance
+
 
 def render(template: str, **values: Any) -> str:
     """Render a template from the `templates` folder. An undefined name raises an error."""
@@ -27,4 +29,5 @@ def _environment() -> Environment:
         lstrip_blocks=True,
     )
     environment.filters["number"] = format_number
+    environment.filters["labelled_importance"] = labelled_importance
     return environment

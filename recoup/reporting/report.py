@@ -19,7 +19,7 @@ from recoup.reporting.breakdown import Breakdown, build_breakdown
 from recoup.reporting.decline_codes import CodeIssues, find_code_issues
 from recoup.reporting.html import render
 from recoup.reporting.routes import RouteRow, build_routes
-from recoup.reporting.scope import Scope
+from recoup.reporting.scope import ReportScope
 from recoup.reporting.scorecard import CurrencyRow, ScorecardRow, build_scorecard, currency_totals
 from recoup.reporting.triggers import TriggerStatus, evaluate_triggers
 from recoup.scheduling.arms import Experiment
@@ -62,7 +62,7 @@ class Report(msgspec.Struct, frozen=True, kw_only=True):
 
 
 def build_report(
-    scope: Scope, served: ServingRecords | None, experiments: Sequence[Experiment]
+    scope: ReportScope, served: ServingRecords | None, experiments: Sequence[Experiment]
 ) -> Report:
     """`served` is None for a log. `experiments` includes traffic pins and past experiments."""
     outcomes = scope.outcomes
@@ -95,7 +95,7 @@ def build_report(
 
 
 def _enrolments(
-    scope: Scope, served: ServingRecords | None, experiments: Sequence[Experiment]
+    scope: ReportScope, served: ServingRecords | None, experiments: Sequence[Experiment]
 ) -> list[Enrolment]:
     """Choose the experiments to report. Each is measured in full, whatever the period."""
 
@@ -131,7 +131,9 @@ def _triggers_start(served: ServingRecords | None, experiments: Sequence[Experim
     return max([served.since or NEVER, *pins_lifted_at])
 
 
-def _notes(scope: Scope, overall: ScorecardRow, currencies: Sequence[CurrencyRow]) -> Iterator[str]:
+def _notes(
+    scope: ReportScope, overall: ScorecardRow, currencies: Sequence[CurrencyRow]
+) -> Iterator[str]:
     if still_open := overall.failed - overall.ended:
         yield (
             f"Recovery figures exclude {pluralise(still_open, 'failed payment')} whose retry window"

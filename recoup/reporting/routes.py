@@ -11,7 +11,7 @@ from recoup.numeric.arrays import Array
 from recoup.policy_gate.history import NONE, FactKind
 from recoup.policy_gate.merging import IDENTITIES
 from recoup.policy_gate.vocabulary import BUCKET_INDEX, Bucket
-from recoup.reporting.scope import MAX_ROWS, Scope, quantile, ratio
+from recoup.reporting.scope import MAX_ROWS, ReportScope, quantile, ratio
 
 _ROUTE_KINDS = ("direct", "rerouted", "failover", "approval")
 
@@ -42,7 +42,7 @@ class RouteRow(Struct, frozen=True, kw_only=True):
     manual_interventions: int
 
 
-def build_routes(scope: Scope, served: ServingRecords | None) -> list[RouteRow]:
+def build_routes(scope: ReportScope, served: ServingRecords | None) -> list[RouteRow]:
     """Return the routes with the most attempts, busiest first."""
     attempts = _attempt_table(scope, served)
     groups = attempts.groupby(["processor", "method", "kind", "after"], observed=True, dropna=False)
@@ -51,7 +51,7 @@ def build_routes(scope: Scope, served: ServingRecords | None) -> list[RouteRow]:
     return [_route_row(attempts[route == group]) for group in busiest]
 
 
-def _attempt_table(scope: Scope, served: ServingRecords | None) -> pd.DataFrame:
+def _attempt_table(scope: ReportScope, served: ServingRecords | None) -> pd.DataFrame:
     facts, indices = scope.facts, scope.attempts
     kind, previous = facts["kind"][indices], scope.outcomes.attempt_tally["before"][indices]
     processor = _in_order(scope.column("processor", indices))
@@ -86,7 +86,7 @@ def _in_order(column: pd.Categorical) -> pd.Categorical:
     return column.set_categories(column.categories.sort_values()).copy()
 
 
-def _resolved_manually(scope: Scope, rows: Array) -> Array:
+def _resolved_manually(scope: ReportScope, rows: Array) -> Array:
     """Return whether an `attempt_resolved` event names each of these rows of the log."""
     log = scope.outcomes.log
     resolved_ids = {event.attempt_id for event in log.events if event.type == "attempt_resolved"}
@@ -96,7 +96,7 @@ def _resolved_manually(scope: Scope, rows: Array) -> Array:
     return resolved.take(rows)
 
 
-def _add_ledger_columns(attempts: pd.DataFrame, scope: Scope, served: ServingRecords) -> None:
+def _add_ledger_columns(attempts: pd.DataFrame, scope: ReportScope, served: ServingRecords) -> None:
     """Fill in what only the ledger records: why a charge was rerouted, and how long it took."""
     column = scope.outcomes.log.attempts["decision_id"]
     ids = column.iloc[scope.facts["source"][scope.attempts]].set_axis(attempts.index).dropna()

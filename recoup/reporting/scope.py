@@ -18,7 +18,7 @@ MAX_ROWS = 20
 
 
 @dataclass(frozen=True)
-class Scope:
+class ReportScope:
     """The outcomes within a period, from `since` up to but not including `until`.
 
     A payment belongs to the period of its first attempt. Indices refer to rows of `facts`.

@@ -14,7 +14,7 @@ from recoup.features.attributes import attribute_names
 from recoup.features.cohorts import UNKNOWN, cohorts_of
 from recoup.numeric.arrays import Array
 from recoup.policy_gate.history import FactKind
-from recoup.reporting.scope import MAX_ROWS, Scope, ratio, round_usd
+from recoup.reporting.scope import MAX_ROWS, ReportScope, ratio, round_usd
 
 _NO_ARM, _OTHERS = "no arm", "all others"
 
@@ -65,7 +65,7 @@ class CurrencyRow(Struct, frozen=True, kw_only=True):
 
 
 def build_scorecard(
-    scope: Scope, enrolments: Sequence[Enrolment]
+    scope: ReportScope, enrolments: Sequence[Enrolment]
 ) -> tuple[ScorecardRow, dict[str, list[ScorecardRow]]]:
     """Return the overall row, and a table of rows for each way of grouping the payments."""
     first_attempts, failed = _first_attempt_counts(scope), _failed_payment_counts(scope)
@@ -85,7 +85,7 @@ def build_scorecard(
     return _row("all", pd.concat([first_attempts.sum(), failed.sum()])), tables
 
 
-def currency_totals(scope: Scope) -> list[CurrencyRow]:
+def currency_totals(scope: ReportScope) -> list[CurrencyRow]:
     ended, rates = scope.ended, scope.outcomes.policy.usd_rates
     # Summing as Python integers avoids overflow.
     amounts = ended[["value_minor", "collected_minor", "kept_minor"]].astype(object)
@@ -104,7 +104,7 @@ def currency_totals(scope: Scope) -> list[CurrencyRow]:
     return sorted(rows, key=lambda row: (-row.payments, row.currency))
 
 
-def _first_attempt_counts(scope: Scope) -> pd.DataFrame:
+def _first_attempt_counts(scope: ReportScope) -> pd.DataFrame:
     """Return the columns to sum, with a row for each first attempt."""
     kind = scope.facts["kind"][scope.first_attempts]
     overpaid = scope.outcomes.payments["overpaid_at"][scope.facts["payment"][scope.first_attempts]]
@@ -119,7 +119,7 @@ def _first_attempt_counts(scope: Scope) -> pd.DataFrame:
     )
 
 
-def _failed_payment_counts(scope: Scope) -> pd.DataFrame:
+def _failed_payment_counts(scope: ReportScope) -> pd.DataFrame:
     """Return the columns to sum, with a row for each failed payment. Open windows count as 0."""
     failed, outcomes = scope.failed, scope.outcomes
     approved = (outcomes.attempt_tally["number"] > 0) & (scope.facts["kind"] == FactKind.SUCCEEDED)
@@ -182,7 +182,7 @@ def _row(name: str, sums: "pd.Series[float]") -> ScorecardRow:
     )
 
 
-def _arm_labels(scope: Scope, enrolments: Sequence[Enrolment]) -> tuple[Array, Array]:
+def _arm_labels(scope: ReportScope, enrolments: Sequence[Enrolment]) -> tuple[Array, Array]:
     """Label the first attempts and the failed payments with their experiment arm.
 
     A payment that is in no experiment gets the arm that the log records for it, if any.
@@ -205,7 +205,7 @@ def _arm_labels(scope: Scope, enrolments: Sequence[Enrolment]) -> tuple[Array, A
     return first_labels.to_numpy(), failed_labels.to_numpy()
 
 
-def _processor_paths(scope: Scope) -> Array:
+def _processor_paths(scope: ReportScope) -> Array:
     """Label each failed payment with its first processor, and the last one it was rerouted to."""
     failed = scope.failed
     retries = np.flatnonzero(scope.outcomes.attempt_tally["number"] > 0)

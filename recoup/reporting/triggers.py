@@ -15,7 +15,7 @@ from recoup.evaluation.outcomes.served import ServingRecords
 from recoup.numeric.arrays import Array
 from recoup.policy_gate.reasons import Reason
 from recoup.policy_gate.replay import Breaches, breaches_at
-from recoup.reporting.scope import Scope
+from recoup.reporting.scope import ReportScope
 
 _MAX_EXAMPLES = 10
 # The limits of card networks and debit schemes apply to every attempt.
@@ -38,7 +38,7 @@ class TriggerStatus(Struct, frozen=True, kw_only=True):
 
 
 def evaluate_triggers(
-    scope: Scope, served: ServingRecords | None, results: Sequence[Result]
+    scope: ReportScope, served: ServingRecords | None, results: Sequence[Result]
 ) -> list[TriggerStatus]:
     return [
         _idempotency_failure(scope, served),
@@ -47,7 +47,7 @@ def evaluate_triggers(
     ]
 
 
-def _idempotency_failure(scope: Scope, served: ServingRecords | None) -> TriggerStatus:
+def _idempotency_failure(scope: ReportScope, served: ServingRecords | None) -> TriggerStatus:
     duplicates = _charged_twice(scope, served)
     failures = _payments_with_incident(scope, served, "idempotency_failure")
     payments = list(dict.fromkeys([*duplicates, *failures]))
@@ -63,7 +63,7 @@ def _idempotency_failure(scope: Scope, served: ServingRecords | None) -> Trigger
     )
 
 
-def _counter_breach(scope: Scope, served: ServingRecords | None) -> TriggerStatus:
+def _counter_breach(scope: ReportScope, served: ServingRecords | None) -> TriggerStatus:
     breaches = _attempts_over_limit(scope, served)
     payments, attempts = list(breaches["payment_id"].unique()), breaches["row"].nunique()
     detail = f"{pluralise(attempts, 'attempt')} over a retry limit"
@@ -78,7 +78,7 @@ def _counter_breach(scope: Scope, served: ServingRecords | None) -> TriggerStatu
     )
 
 
-def _treatment_under_control(scope: Scope, results: Sequence[Result]) -> TriggerStatus:
+def _treatment_under_control(scope: ReportScope, results: Sequence[Result]) -> TriggerStatus:
     details = {
         result.experiment.name: (
             f"{result.experiment.name}: the net recovery of arm {contrast.treatment.arm.name!r} is"
@@ -97,7 +97,7 @@ def _treatment_under_control(scope: Scope, results: Sequence[Result]) -> Trigger
     )
 
 
-def _charged_twice(scope: Scope, served: ServingRecords | None) -> list[str]:
+def _charged_twice(scope: ReportScope, served: ServingRecords | None) -> list[str]:
     """Return the payments that were charged twice, latest first.
 
     A duplicate belongs to the period in which it was detected, which may be long after the charge.
@@ -115,7 +115,9 @@ def _charged_twice(scope: Scope, served: ServingRecords | None) -> list[str]:
     return list(dict.fromkeys([*ids[overpaid[scope.includes(at[overpaid])]], *reported]))
 
 
-def _payments_with_incident(scope: Scope, served: ServingRecords | None, kind: str) -> list[str]:
+def _payments_with_incident(
+    scope: ReportScope, served: ServingRecords | None, kind: str
+) -> list[str]:
     return [
         incident.payment_id
         for incident in reversed(served.incidents if served else [])
@@ -123,7 +125,7 @@ def _payments_with_incident(scope: Scope, served: ServingRecords | None, kind: s
     ]
 
 
-def _attempts_over_limit(scope: Scope, served: ServingRecords | None) -> pd.DataFrame:
+def _attempts_over_limit(scope: ReportScope, served: ServingRecords | None) -> pd.DataFrame:
     """Return a row for each limit that an attempt exceeded, latest first.
 
     An attempt that Recoup decided is checked against the policy that the decision was made under.

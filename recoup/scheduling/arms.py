@@ -29,7 +29,10 @@ class Arm(Struct, frozen=True):
 
     @property
     def description(self) -> str:
-        return f"version {self.timing}" if self.timing.isdigit() else f"{self.timing} timing"
+        if self.timing in BUILT_IN_STRATEGIES:
+            return f"{self.timing} timing"
+        # An arm that is known only from a log has its name in place of a strategy.
+        return f"version {self.timing}" if self.timing.isdigit() else f"the log's {self.name} arm"
 
 
 class Criteria(Struct, frozen=True):

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from recoup.domain.decisions import CurrentDecision, Instructions, Request
+from recoup.domain.decisions import CurrentDecision, Request, RequestOptions
 from recoup.policy_gate.gate import GateInput
 
 
@@ -18,7 +18,7 @@ class DecisionContext(NamedTuple):
     gate_input: GateInput
     decision_id: str
     request: Request | None = None
-    instructions: Instructions = Instructions()
+    instructions: RequestOptions = RequestOptions()
     current: CurrentDecision | None = None
 
     @property

@@ -1,4 +1,4 @@
-"""Builds a Bento: Recoup's code, its pinned requirements, a policy and the champion."""
+"""Builds a Bento: Recoup's code, pinned requirements, a policy, the champion and the baseline."""
 
 import json
 import os
@@ -38,9 +38,8 @@ def build_bundle(settings: Settings, policy: Policy, out: Path) -> tuple[str, st
         if policy.text:
             (source / "bundled" / "policy.toml").write_text(policy.text, "utf-8")
         if champion:
-            folder = source / "bundled" / f"model-{champion}"
-            registry.load(champion).save(folder)
-            write_baseline(current_baseline(state), folder)
+            registry.load(champion).save(source / "bundled" / f"model-{champion}")
+        write_baseline(current_baseline(state), source / "bundled")
         return _build(source, Path(scratch), out.absolute()), champion
 
 

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterator, Sequence
 
 import pandas as pd
-import sqlalchemy as sa
 
 from recoup.domain.decisions import FactBatch
 from recoup.domain.log import attempts_of
@@ -29,8 +28,8 @@ def import_history(
     """Returns how many facts were new. A log that conflicts with the ledger adds none."""
     # A card's attempts go in together, so no chunk has to read back the earlier chunks.
     rows = attempts.sort_values(["payment_method_id", "attempted_at"])
-    size = _CHUNK_ROWS_IN_SERVICE if _has_rows(service, schema.decisions) else _CHUNK_ROWS
-    if _has_rows(service, schema.facts):
+    size = _CHUNK_ROWS_IN_SERVICE if service.ledger.has_rows(schema.decisions) else _CHUNK_ROWS
+    if service.ledger.has_rows(schema.facts):
         for chunk in _chunks(rows, size, lambda done: progress(f"Checked {done}")):
             _refuse_conflicts(service, chunk)
     # Events go first: a failure stored before its `payment_paid` event could be given a retry.
@@ -46,11 +45,6 @@ def _chunks(
         if start and start % _PROGRESS_EVERY_ROWS == 0:
             report(f"{start:,} of {len(rows):,} attempts")
         yield attempts_of(rows.iloc[start : start + size])
-
-
-def _has_rows(service: DecisionService, table: sa.Table) -> bool:
-    with service.ledger.reading() as connection:
-        return connection.scalar(sa.func.max(table.c.id)) is not None
 
 
 def _refuse_conflicts(service: DecisionService, attempts: list[Attempt]) -> None:

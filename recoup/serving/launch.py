@@ -70,17 +70,17 @@ class RunningService:
             connection.close()
 
 
-def running(
+def temporary_service(
     environment: Mapping[str, str], *options: str
 ) -> AbstractContextManager[RunningService]:
     """Runs `recoup serve` on a free port with extra variables, and waits until it is ready."""
     port = free_port()
     command = [sys.executable, "-P", "-m", "recoup", "serve", "--port", str(port), *options]
-    return started(command, port, environment)
+    return service_process(command, port, environment)
 
 
 @contextmanager
-def started(
+def service_process(
     command: list[str], port: int, environment: Mapping[str, str]
 ) -> Iterator[RunningService]:
     """Runs any command that serves Recoup on `port`, and stops it when the block ends."""

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 
 from msgspec.structs import replace
 
-from recoup.domain.decisions import CurrentDecision, Decision, FactBatch, Instructions, Request
+from recoup.domain.decisions import CurrentDecision, Decision, FactBatch, Request, RequestOptions
 from recoup.domain.records import Attempt, Event, Fact
 from recoup.domain.times import CLOCK_SKEW, to_micros
 from recoup.ledger.rows import body_of
@@ -86,7 +86,7 @@ def load_context(
     attempts, events = merge_facts(facts, policy)
     current = session.current_decisions.get(payment_id)
     attempt_count = sum(attempt.payment_id == payment_id for attempt in attempts)
-    instructions = _instructions(request, current, attempt_count)
+    instructions = _request_options(request, current, attempt_count)
     proposed_at = instructions.proposed_at
     if proposed_at is None and instructions.actor:
         proposed_at = now
@@ -156,11 +156,13 @@ def _reservations(payment_id: str, linked: LinkedHistory, now: int) -> list[Rese
     ]
 
 
-def _instructions(
+def _request_options(
     request: Request | None, current: CurrentDecision | None, attempt_count: int
-) -> Instructions:
+) -> RequestOptions:
     """A field that the request omits keeps its stored value, until the payment's next attempt."""
-    kept = current.instructions if current and current.attempts == attempt_count else Instructions()
+    kept = (
+        current.instructions if current and current.attempts == attempt_count else RequestOptions()
+    )
     if request is None:
         return kept
     manual = request.trigger == "manual"

@@ -45,8 +45,10 @@ def deployment_source(settings: Settings) -> Callable[[], Deployment]:
     return DeploymentSource(settings.tracking_uri, settings.home).refresh
 
 
-def fixed_deployment(folder: Path, version: str) -> Callable[[], Deployment]:
-    """A function that always returns the model and baseline saved in `folder`."""
-    model = Model.load(folder, version)
-    model.warm_up()
-    return partial(Deployment, model, baseline=read_baseline(folder))
+def bundled_deployment(bundled: Path) -> Callable[[], Deployment] | None:
+    """A function that always returns a Bento's model and baseline, or None if it has neither."""
+    model, baseline = None, read_baseline(bundled)
+    if folder := next(bundled.glob("model-*"), None):
+        model = Model.load(folder, folder.name.removeprefix("model-"))
+        model.warm_up()
+    return partial(Deployment, model, baseline=baseline) if model or baseline else None

@@ -25,6 +25,16 @@ def test_help_imports_nothing_heavy():
     assert {"numpy", "pandas", "numba", "sqlalchemy", "mlflow", "bentoml"}.isdisjoint(loaded)
 
 
+@pytest.mark.parametrize("group", [[], ["experiment"], ["policy"]])
+def test_help_cuts_no_summary_short(group):
+    listed = run(*group, "--help").stdout.partition("Commands:")[2]
+    assert listed and "..." not in listed
+
+
+def test_a_report_on_an_empty_ledger_does_not_claim_to_read_it():
+    assert "Reading" not in run("report", status=1).output
+
+
 def test_every_public_name_exists():
     assert all(getattr(recoup, name) for name in dir(recoup))
 

@@ -21,7 +21,7 @@ import schemathesis
 from recoup.ledger.rows import body_of
 from recoup.policy_gate.policy_file import load_policy
 from recoup.providers.billing.charging import signature
-from recoup.serving.launch import running
+from recoup.serving.launch import temporary_service
 from tests.execution.shop import Shop
 from tests.support.records import as_json, attempt, hours_of
 
@@ -30,7 +30,9 @@ CALLERS = 6
 
 def started(shop, home):
     shop.service.hours = hours_of(datetime.now(UTC)) - 1
-    return running(shop.environment() | {"RECOUP_HOME": str(home), "MLFLOW_TRACKING_URI": ""})
+    return temporary_service(
+        shop.environment() | {"RECOUP_HOME": str(home), "MLFLOW_TRACKING_URI": ""}
+    )
 
 
 def deliver(service, fake, webhook):

@@ -41,7 +41,7 @@ def test_attributes_go_from_requests_to_a_log_and_back(database_url, monkeypatch
     billing.tell(*(attempt(n, attributes=one) for n, one in enumerate(given)))
     log = log_in(billing)
     assert [one.attributes for one in attempts_of(log.attempts)] == given
-    import_history(billing, log.attempts, [], print)
+    assert import_history(billing, log.attempts, [], print) == 0
     assert [one.attributes for one in billing.timeline("inv").attempts] == given
     billing.tell(attempt(0, attributes={"n": 3}))
     assert sorted(log_in(billing).attempts["attributes.n"].dropna()) == [2, 3]

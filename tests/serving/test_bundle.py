@@ -4,7 +4,9 @@ import sys
 import tarfile
 from datetime import UTC, datetime
 
-from recoup.serving.launch import free_port, started
+from recoup.api.models import Models
+from recoup.serving.launch import free_port, service_process
+from recoup.serving.setup import bundled_deployment
 from recoup.training.registry import promote
 from tests.support.records import as_json, attempt
 from tests.support.trained import copy_trained_home
@@ -38,7 +40,16 @@ def test_a_bento_serves_its_own_code_policy_and_champion(tmp_path, home):
         "BENTOML_HOME": str(tmp_path / "bentoml"),
     }
     request = {"payment_id": "inv", "attempts": [as_json(attempt(attempted_at=datetime.now(UTC)))]}
-    with started([*command, "--host", "127.0.0.1"], port, elsewhere) as service:
+    with service_process([*command, "--host", "127.0.0.1"], port, elsewhere) as service:
         made = service.call("POST", "/v1/decisions", request)[1]
     assert (made["policy_version"], made["model_version"]) == ("bundled", "1")
     assert list((tmp_path / "bento/src/recoup").rglob("*.nbi"))
+
+
+def test_a_bento_with_no_champion_carries_the_baseline(tmp_path, home):
+    copy_trained_home(home)
+    subprocess.run([sys.executable, "-m", "recoup", "bundle"], cwd=tmp_path, check=True)
+    with tarfile.open(tmp_path / "recoup.bento") as archive:
+        archive.extractall(tmp_path / "bento", filter="data")
+    deployment = bundled_deployment(tmp_path / "bento/src/bundled")()
+    assert (deployment.champion, deployment.baseline) == (None, Models(home).baselines()["1"])

@@ -8,7 +8,7 @@ import psutil
 import pytest
 
 from recoup.serving.http import batcher
-from recoup.serving.launch import running
+from recoup.serving.launch import temporary_service
 from tests.support.postgres import private_postgres
 from tests.support.records import as_json, attempt
 
@@ -23,7 +23,7 @@ def service(tmp_path_factory):
     variables = {"RECOUP_HOME": "home", "RECOUP_DATABASE_URL": "", "MLFLOW_TRACKING_URI": ""}
     with pytest.MonkeyPatch.context() as patch:
         patch.chdir(folder)
-        with running(variables, "--workers", "2") as started:
+        with temporary_service(variables, "--workers", "2") as started:
             patch.undo()
             yield started
 
@@ -168,7 +168,7 @@ def test_the_service_listens_on_loopback_only(service):
 def test_with_the_ledger_down_the_answer_is_503_until_it_is_back():
     with (
         private_postgres() as server,
-        running({"RECOUP_DATABASE_URL": server.new_database()}) as service,
+        temporary_service({"RECOUP_DATABASE_URL": server.new_database()}) as service,
     ):
         first = request("before")
         made = service.call("POST", "/v1/decisions", first)[1]

@@ -6,7 +6,7 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from recoup.serving.launch import running
+from recoup.serving.launch import temporary_service
 from recoup.training.registry import Registry, promote
 from tests.support.mlflow_server import mlflow_server
 from tests.support.records import as_json, attempt, policy
@@ -32,7 +32,9 @@ def replicas(postgres, tmp_path_factory):
             "MLFLOW_TRACKING_URI": f"http://127.0.0.1:{port}",
             "RECOUP_POLICY": str(folder / "policy.toml"),
         }
-        starting = [running(shared | {"RECOUP_HOME": str(folder / name)}) for name in "ab"]
+        starting = [
+            temporary_service(shared | {"RECOUP_HOME": str(folder / name)}) for name in "ab"
+        ]
         with ThreadPoolExecutor(2) as pool:
             services = list(pool.map(stack.enter_context, starting))
         yield *services, Registry(shared["MLFLOW_TRACKING_URI"], folder / "operator")

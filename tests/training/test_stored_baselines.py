@@ -32,6 +32,10 @@ def as_release_one(registry):
         client.delete_registered_model_tag(MODEL_NAME, "recoup.baseline.1")
 
 
+def down(store):
+    raise RegistryUnavailableError("MLflow is down")
+
+
 def served(home, method="fixed"):
     """The hours of the first retries that `method` timed, for forty customers."""
     deployment = DeploymentSource(settings_of(home).tracking_uri, home).refresh()
@@ -66,11 +70,21 @@ def test_the_baseline_serves_if_mlflow_is_down_at_the_first_start(registry, home
     for cached in (home / "models").glob("*-1"):
         shutil.rmtree(cached)
 
-    def down(store):
-        raise RegistryUnavailableError("MLflow is down")
-
     monkeypatch.setattr(TrackingStore, "client", down)
     assert served(home) == {24}
+
+
+def test_a_start_with_mlflow_down_knows_which_experiments_run(registry, home, monkeypatch):
+    def running():
+        with monkeypatch.context() as patch:
+            patch.setattr(TrackingStore, "client", down)
+            deployment = DeploymentSource(settings_of(home).tracking_uri, home).refresh()
+        return [loaded.experiment.name for loaded in deployment.experiments]
+
+    Experiments().start({"rules": 0.1}, control="fixed", name="trial")
+    assert running() == ["trial"]
+    Experiments().stop("trial")
+    assert running() == []
 
 
 @pytest.mark.parametrize(("from_release_one", "hours"), [(False, 24), (True, 42)])

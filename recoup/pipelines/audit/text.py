@@ -28,7 +28,10 @@ def audit_lines(summary: dict[str, Any]) -> Iterator[str]:
         others = pluralise(summary["house_differences"], "other attempt")
         yield ""
         yield f"This policy would also have refused {others} under its house rules (no fees):"
-        yield from _rule_lines(summary["house_differences_by_rule"])
+        rules = summary["house_differences_by_rule"]
+        yield from _rule_lines(rules)
+        if sum(rule["attempts"] for rule in rules) > summary["house_differences"]:
+            yield "  Each row counts every attempt that broke its rule, even one counted above."
 
 
 def diff_lines(diff: PolicyDiff) -> Iterator[str]:

@@ -149,7 +149,7 @@ def mark_changed_details(attempts: AttemptColumns) -> list[str]:
             changed[after] |= (token[before] == token[after]) & differs
         _set_details_changed(attempts, changed)
     count = int(columns["details_changed"].to_integers().sum())
-    return [f"The card had been updated before {pluralise(count, 'attempt')}"] if count else []
+    return [f"Found {pluralise(count, 'attempt')} made just after a card update"] if count else []
 
 
 def _set_details_changed(attempts: AttemptColumns, changed: Array) -> None:

@@ -99,7 +99,7 @@ class WebhookProcessor:
         translations: Mapping[str, WebhookTranslation],
         errors: Mapping[str, Exception],
     ) -> None:
-        """Mark each webhook as processed or deferred, and wake those that waited for this batch."""
+        """Mark each webhook as processed or deferred, and resume any that awaited this batch."""
         now, processed, deferred = self._service.clock(), [], {}
         for webhook in batch:
             webhook_id, age = webhook.webhook_id, now - webhook.received_at
@@ -119,7 +119,7 @@ class WebhookProcessor:
                 for payment_id, detail in translation.incidents.items():
                     record_incident(connection, payment_id, "idempotency_failure", now, detail)
             inbox.finish(connection, processed, deferred)
-            inbox.wake(connection, new_ids, now)
+            inbox.resume_waiting(connection, new_ids, now)
 
 
 def _backoff(age: int) -> int:
@@ -131,7 +131,7 @@ def _backoff(age: int) -> int:
 def _ids_recorded(translation: WebhookTranslation) -> list[str]:
     """Return the ids in a translation that deferred webhooks may be waiting for."""
     if translation.awaits:
-        # Otherwise two deferred webhooks could wake each other for ever.
+        # Otherwise two deferred webhooks could resume each other for ever.
         return []
     charges = [name for one in translation.attempts for name in (one.attempt_id, one.payment_id)]
     tokens = [one.payment_method_id for one in translation.events if one.payment_method_id]

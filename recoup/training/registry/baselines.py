@@ -45,7 +45,7 @@ def current_baseline(state: RegistryState, named: Iterable[str] = ()) -> Baselin
 
 
 def write_baseline(baseline: Baseline | None, folder: Path) -> None:
-    """Put the baseline beside a model's files, for a copy that serves without the registry."""
+    """Write the baseline to a file, for a copy that serves without the registry."""
     if baseline:
         (folder / BASELINE_FILE).write_bytes(msgspec.json.encode(baseline))
 
