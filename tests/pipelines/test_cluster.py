@@ -63,8 +63,8 @@ def test_training_on_the_cluster_learns_from_the_same_data(client, log):
         run("train", *log, "--json", "--dask", client.scheduler.address).stdout
     )
     assert (distributed["version"], distributed["data_digest"]) == ("2", local["data_digest"])
-    assert distributed["metrics"]["stopping_log_loss"] == pytest.approx(
-        local["metrics"]["stopping_log_loss"], rel=0.05
+    assert distributed["metrics"]["log_loss"] == pytest.approx(
+        local["metrics"]["log_loss"], rel=0.05
     )
 
 
