@@ -20,7 +20,7 @@ from recoup.model.pay_cycle.filtering import PROFILE_ROW, ModelInputs
 from recoup.model.pay_cycle.workspace import MAX_SLOTS
 from recoup.model.planner import PLANNING, Scores, Scratch, plan_retries, score_schedules
 from recoup.model.reasons import Explainer
-from recoup.model.storage import Parts, read_parts, write_parts
+from recoup.model.storage import ModelParts, read_parts, write_parts
 from recoup.numeric.arrays import Array
 from recoup.numeric.parallel import map_chunks
 from recoup.policy_gate.gate import Permit
@@ -40,8 +40,8 @@ class Outlook(NamedTuple):
 class Model:
     """With no `parts` it plans no payment."""
 
-    def __init__(self, parts: Parts | None = None, version: str = "unregistered") -> None:
-        self.parts, self.version = parts or Parts.empty(), version
+    def __init__(self, parts: ModelParts | None = None, version: str = "unregistered") -> None:
+        self.parts, self.version = parts or ModelParts.empty(), version
         self._spec = spec = self.parts.spec
         self._predictors, self._features = spec.predictors(), spec.features
         self._profile_row = lru_cache(maxsize=65_536)(spec.population.profile_row)

@@ -16,7 +16,7 @@ from recoup.model.feature_set import ATTRIBUTE_PREFIX
 from recoup.model.interface import Plan
 from recoup.model.predictor import CONSTANT, PredictorSpec, Term
 from recoup.model.scoring import TRIED_VARIANCE
-from recoup.model.storage import Parts
+from recoup.model.storage import ModelParts
 from recoup.numeric.arrays import Array
 from recoup.policy_gate.gate import Permit
 
@@ -46,7 +46,7 @@ def group_name(feature: str) -> str:
 
 
 class Explainer:
-    def __init__(self, parts: Parts) -> None:
+    def __init__(self, parts: ModelParts) -> None:
         self._parts = parts
 
     def reasons(
@@ -82,7 +82,8 @@ class Explainer:
             likeliest = int(recent.argmax())
             named = likeliest in spec.paydays[market]
             payday = f", most likely on {spec.calendars[likeliest]}" if named else ""
-            yield f"With probability {probability:.0%} the customer has just been paid{payday}."
+            paid = f"The probability that the customer has just been paid is {probability:.0%}"
+            yield f"{paid}{payday}."
 
 
 def _effects(spec: PredictorSpec, features: Mapping[str, float]) -> Iterator[str]:
@@ -129,12 +130,12 @@ def _wait(spec: PredictorSpec, curve: Array, days: float) -> Iterator[str]:
 
 def _causes(features: Mapping[str, float]) -> Iterator[str]:
     for name, state in (
-        ("chance_lost", "this payment method no longer works"),
+        ("chance_lost", "this payment method does not work"),
         ("chance_short", "the customer is still short of funds"),
         ("chance_held", "the issuer is still blocking charges"),
     ):
         if features[name] >= _MIN_PROBABILITY:
-            yield f"At that time {state}, with probability {features[name]:.0%}."
+            yield f"The probability that {state} then is {features[name]:.0%}."
 
 
 def _sequence(permit: Permit, plan: Plan) -> str:

@@ -86,7 +86,7 @@ class ModelSpec(Struct, frozen=True, kw_only=True):
         return Predictors(built[0], built[1], built[2], built[3], built[4], self.recoverable)
 
 
-class Parts(NamedTuple):
+class ModelParts(NamedTuple):
     """`boosters` are each predictor's trees in XGBoost's own format, saved for its tools alone."""
 
     spec: ModelSpec
@@ -94,13 +94,13 @@ class Parts(NamedTuple):
     boosters: Mapping[str, bytes] = {}
 
     @classmethod
-    def empty(cls) -> "Parts":
+    def empty(cls) -> "ModelParts":
         shapes = (0, SHAPES), (0, 0, SHAPES), (0, ISSUER_PARAM_COUNT), (0, RISK_DECLINED + 1, 0)
         tables = (np.zeros(shape, np.float32) for shape in shapes)
         paydays, layout = np.zeros((0, 0, 0), np.uint16), np.zeros(0, CALENDAR_LAYOUT)
         return cls(ModelSpec(), PayCycleParams(0, 0.0, paydays, layout, *tables))
 
-    def with_spec(self, **changes: object) -> "Parts":
+    def with_spec(self, **changes: object) -> "ModelParts":
         return self._replace(spec=msgspec.structs.replace(self.spec, **changes))
 
 
@@ -115,7 +115,7 @@ class _Header(_FormatHeader):
     closing_rate: float
 
 
-def write_parts(parts: Parts, folder: Path) -> None:
+def write_parts(parts: ModelParts, folder: Path) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     header = _Header(FORMAT, parts.pay_cycle.first_day, parts.pay_cycle.closing_rate)
     fields = msgspec.structs.asdict(header) | msgspec.structs.asdict(parts.spec)
@@ -126,7 +126,7 @@ def write_parts(parts: Parts, folder: Path) -> None:
         (folder / f"{name}.xgboost.json").write_bytes(booster)
 
 
-def read_parts(folder: Path) -> Parts:
+def read_parts(folder: Path) -> ModelParts:
     try:
         text = (folder / _HEADER).read_bytes()
         if not 1 <= (found := msgspec.json.decode(text, type=_FormatHeader).format) <= FORMAT:
@@ -137,7 +137,7 @@ def read_parts(folder: Path) -> Parts:
         with np.load(folder / _ARRAYS, allow_pickle=False) as arrays:
             tables = {name: arrays[key] for name, key in _STORED_KEYS.items()}
             pay_cycle = PayCycleParams(header.first_day, header.closing_rate, **tables)
-            parts = Parts(msgspec.json.decode(text, type=ModelSpec), pay_cycle)
+            parts = ModelParts(msgspec.json.decode(text, type=ModelSpec), pay_cycle)
             if found == 1:
                 parts = parts.with_spec(correction=_format_1_correction(arrays["trees"]))
         parts.spec.predictors()
@@ -159,7 +159,7 @@ def _format_1_correction(trees: Array) -> PredictorSpec:
     return PredictorSpec(_FORMAT_1_FEATURES, converted)
 
 
-def _fits_together(parts: Parts) -> bool:
+def _fits_together(parts: ModelParts) -> bool:
     """Compiled code checks no index, so it must never meet a table of the wrong size."""
     pay_cycle, population = parts.pay_cycle, parts.spec.population
     calendars = len(parts.spec.calendars)

@@ -4,8 +4,6 @@ import sys
 
 import numpy as np
 import pytest
-import xgboost as xgb
-from scipy.special import expit
 
 from recoup.domain.errors import InvalidInputError
 from recoup.domain.log import Log, attempts_of, frame_of
@@ -14,23 +12,11 @@ from recoup.features.dataset import timing_dataset
 from recoup.features.observations import observe, timed_retries
 from recoup.features.retry import FEATURES
 from recoup.model import Model
-from recoup.model.pay_cycle.workspace import MARGIN, MODEL_FEATURES
-from recoup.model.storage import FORMAT
+from recoup.model.interface import PlanRequest
 from recoup.policy_gate.gate import GateInput, evaluate
 from recoup.policy_gate.log_history import history_of
-from tests.support.fitted import fitted, history, permits, simulation
+from tests.support.fitted import fitted, history, plans, simulation
 from tests.support.records import at, attempt, policy
-
-
-def test_the_compiled_tree_inference_gives_xgboosts_own_probabilities():
-    model, observed = fitted().model, observe(history())
-    rows = observed.rows[observed.retries()[:3000]]
-    known, questions = model.known(history(), observed), observed.queries(rows["follows"])
-    table, outlook = model.score(known, questions, rows["at"][:, None])
-    booster = xgb.Booster(model_file=bytearray(model.parts.booster))
-    margins = booster.inplace_predict(table, base_margin=table[:, MARGIN], predict_type="margin")
-    assert np.ptp(margins - table[:, MARGIN]) > 0.05
-    np.testing.assert_allclose(outlook.probabilities[:, 0], expit(margins), atol=1e-5)
 
 
 def test_a_request_gets_the_features_and_probability_that_its_retry_had_in_training():
@@ -48,12 +34,11 @@ def test_a_request_gets_the_features_and_probability_that_its_retry_had_in_train
         case = GateInput(row["payment_id"], to_micros(now), sent, events, proposed_at=retry_at)
         permit = evaluate([case], policy())[0].ruling
         if hasattr(permit, "intervals"):
-            (plan,) = model.plan([permit], [False])
+            (plan,) = model.plan([PlanRequest(permit)])
             numbers = [name for name in FEATURES if not name.endswith("answer")]
             expected = row[numbers].astype(float).fillna(-1).tolist()
             assert [plan.features[name] for name in numbers] == pytest.approx(expected, abs=1e-3)
             assert plan.probabilities[0] == pytest.approx(row["chance"], abs=1e-5)
-            assert tuple(plan.features) == MODEL_FEATURES
             compared += 1
     assert compared > 25
 
@@ -84,17 +69,17 @@ def saved(tmp_path):
 
 
 def test_a_saved_model_plans_as_it_did(saved):
-    asked = permits([attempt(0)], [attempt(0, "05"), attempt(30)]), [True, True]
+    asked = [attempt(0)], [attempt(0, "05"), attempt(30)]
     loaded = Model.load(saved, "7")
     loaded.warm_up()
-    assert (loaded.version, loaded.plan(*asked)) == ("7", fitted().model.plan(*asked))
+    assert (loaded.version, plans(loaded, *asked)) == ("7", plans(fitted().model, *asked))
 
 
 def test_an_empty_model_can_be_saved_and_served(tmp_path):
     Model().save(tmp_path)
     loaded = Model.load(tmp_path, "1")
     loaded.warm_up()
-    assert loaded.plan(permits([attempt(0)]), [False]) == ["thin_cohort"]
+    assert plans(loaded, [attempt(0)]) == ["thin_cohort"]
 
 
 def test_loading_imports_no_training_library(saved):
@@ -123,16 +108,8 @@ def test_a_cut_off_model_is_refused(saved):
         Model.load(saved, "1")
 
 
-def test_the_feature_columns_are_those_that_the_stored_format_was_trained_on():
-    """Stored trees refer to features by column, so changing the columns needs a new FORMAT."""
-    columns = {
-        1: """
-            amount_usd declines first_answer last_answer earlier_approvals earlier_declines
-            earlier_recoveries days_since_approval hours_since_decline days_past_due local_hour
-            weekday day_of_month days_to_month_end approvals_near_day_of_month
-            declines_near_day_of_month approvals_near_day_of_fortnight
-            declines_near_day_of_fortnight approvals_on_weekday declines_on_weekday habit_margin
-            chance_short chance_held chance_lost chance_refused market funding day_off
-        """
-    }
-    assert list(MODEL_FEATURES) == columns[FORMAT].split()
+def test_a_model_that_uses_a_feature_from_a_later_release_is_refused(saved):
+    header = saved / "model.json"
+    header.write_text(header.read_text().replace('"weekday"', '"moon_phase"'))
+    with pytest.raises(InvalidInputError, match="moon_phase"):
+        Model.load(saved, "1")

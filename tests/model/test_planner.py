@@ -6,16 +6,18 @@ import pytest
 
 from recoup.domain.times import DAY, HOUR, NEVER, local_date
 from recoup.model import Model
-from tests.support.fitted import fitted, permits
+from recoup.model.interface import PlanRequest
+from recoup.model.predictor import PredictorSpec, constant
+from tests.support.fitted import fitted, independent_fit, permits, plans
 from tests.support.records import at, attempt
 
 RUNS = 'runs.times = ["03:00", "09:30", "15:00", "21:00"]'
 BRITISH = {"country": "GB", "currency": "GBP", "funding": "debit"}
 
 
-def plan(*attempts, text="", explain=False, model=None):
+def plan(*attempts, text="", model=None):
     (permit,) = permits(attempts, text=text)
-    return permit, (model or fitted().model).plan([permit], [explain])[0]
+    return permit, (model or fitted().model).plan([PlanRequest(permit)])[0]
 
 
 def paid_on(day):
@@ -35,9 +37,10 @@ def paid_on(day):
 @pytest.mark.parametrize("days", [1, 7, 14, 21, 30, 60])
 @pytest.mark.parametrize("retries", [1, 4, 19])
 @pytest.mark.parametrize("limits", ["", RUNS, 'runs.quiet_hours = ["20:00-08:00"]'])
-def test_every_planned_time_is_allowed(days, retries, limits):
+@pytest.mark.parametrize("fit", [fitted, independent_fit])
+def test_every_planned_time_is_allowed(fit, days, retries, limits):
     text = f"schedule.window_days = {days}\nschedule.max_retries = {retries}\n{limits}"
-    permit, made = plan(attempt(0), text=text)
+    permit, made = plan(attempt(0), text=text, model=fit().model)
     assert 1 <= len(made.times) == len(made.probabilities) <= retries
     assert all(permit.allows(time) for time in made.times)
     for step, (one, other) in enumerate(pairwise(made.times)):
@@ -45,10 +48,11 @@ def test_every_planned_time_is_allowed(days, retries, limits):
     assert all(0 <= probability <= 1 for probability in made.probabilities)
 
 
-def test_a_permit_of_one_instant_gets_that_instant():
+@pytest.mark.parametrize("fit", [fitted, independent_fit])
+def test_a_permit_of_one_instant_gets_that_instant(fit):
     (permit,) = permits([attempt(0)])
     only = permit._replace(intervals=[(permit.earliest + 7, permit.earliest + 7)])
-    assert fitted().model.plan([only], [False])[0].times == [permit.earliest + 7]
+    assert fit().model.plan([PlanRequest(only)])[0].times == [permit.earliest + 7]
 
 
 def test_a_plan_that_saves_retries_ends_where_no_time_is_left():
@@ -67,7 +71,7 @@ def test_more_is_spent_on_what_is_worth_more():
 
 @pytest.mark.parametrize("payday", [25, 28])
 def test_a_retry_waits_for_the_customers_own_payday(payday):
-    made = plan(*paid_on(payday), text="schedule.max_retries = 2", explain=True)[1]
+    made = plan(*paid_on(payday), text="schedule.max_retries = 2")[1]
     # 25 May 2026 is a holiday after a weekend, so that pay comes on the 22nd.
     first = local_date(made.times[0], "Europe/London")
     assert first.month == 5
@@ -87,7 +91,8 @@ def test_retries_are_spaced_by_a_wait_that_the_issuer_asked_for():
 @pytest.mark.parametrize("attempts", [[attempt(0)], [attempt(0, "05")], paid_on(28)])
 def test_the_plan_is_as_good_as_the_best_of_all_daily_schedules(attempts):
     # What the trees say depends on which times are scored together, so they are left out.
-    model = Model(fitted().model.parts._replace(trees=fitted().model.parts.trees[:0]))
+    bare = {"correction": PredictorSpec(), "pay_cycle_weight": constant(1)}
+    model = Model(fitted().model.parts.with_spec(**bare))
     permit, made = plan(*attempts, text="schedule.max_retries = 3", model=model)
     days = range(permit.state.last_at + DAY + 5 * HOUR, permit.latest, DAY)
     times = np.array([[*made.times, NEVER, NEVER][:3], *combinations([*days, permit.latest], 3)])
@@ -99,8 +104,8 @@ def test_the_plan_is_as_good_as_the_best_of_all_daily_schedules(attempts):
 
 def test_a_plan_does_not_depend_on_the_rest_of_its_batch():
     histories = [paid_on(25), [attempt(0, "05")], paid_on(28), [attempt(0), attempt(30)]]
-    together = fitted().model.plan(permits(*histories), [True] * 4)
-    assert together == [plan(*own, explain=True)[1] for own in histories]
+    together = plans(fitted().model, *histories)
+    assert together == [plan(*own)[1] for own in histories]
 
 
 def test_a_new_issuer_country_or_bare_record_still_gets_a_plan():
@@ -109,15 +114,14 @@ def test_a_new_issuer_country_or_bare_record_still_gets_a_plan():
         assert plan(first)[1].times
 
 
-def test_what_the_log_did_not_cover_is_left_to_the_rules():
+def test_what_the_log_did_not_cover_is_not_planned():
     pix = attempt(0, None, method="mercado_pago", processor=None, decline_code="insufficient_funds")
     assert plan(pix)[1] == "thin_cohort"
     assert plan(attempt(0, attempted_at=at(24 * 365 * 20)))[1] == "outside_calendar"
     assert plan(attempt(0), model=Model())[1] == "thin_cohort"
 
 
-def test_reasons_come_on_request_and_name_the_payday():
-    assert plan(*paid_on(28))[1].reasons is None
-    reasons = plan(*paid_on(28), text="schedule.max_retries = 2", explain=True)[1].reasons
+def test_the_reasons_mention_the_payday():
+    reasons = plan(*paid_on(28), text="schedule.max_retries = 2")[1].reasons
     assert "has just been paid" in reasons[0]
     assert "2 of the 2 retries" in reasons[-1]

@@ -1,11 +1,15 @@
-"""A small simulated merchant and the model fitted to it, shared between tests."""
+"""Two small simulated merchants and the models fitted to them, shared between tests."""
 
+from dataclasses import replace
 from functools import cache
 
 from recoup.domain.times import to_micros
+from recoup.model.interface import PlanRequest
 from recoup.policy_gate.gate import GateInput, evaluate
 from recoup.policy_gate.log_history import history_of
+from recoup.simulation.effects import EffectScope, bad_weekdays, fading
 from recoup.simulation.merchant import Merchant
+from recoup.simulation.random_world import RandomWorld
 from recoup.simulation.simulate import simulate
 from recoup.training.fitting import FitOptions, fit_model
 from tests.support.records import policy
@@ -33,3 +37,22 @@ def permits(*histories, text=""):
         for own in histories
     ]
     return [result.ruling for result in evaluate(cases, policy(text))]
+
+
+def plans(model, *histories, text="", **request):
+    """The model's plan for each history. `request` has further fields of each PlanRequest."""
+    return model.plan([PlanRequest(permit, **request) for permit in permits(*histories, text=text)])
+
+
+@cache
+def independent_history():
+    """A merchant with no paydays. Success fades, and the pro plan does badly early in the week."""
+    by_plan = replace(bad_weekdays(0.85, [0, 1, 2]), scope=EffectScope("pro", "plan", (2,)))
+    world = RandomWorld(effects=(fading(4), by_plan), retry_chance=0.5)
+    log = simulate(12_000, months=8, world=world, merchant=Merchant(days=(1, 3, 5, 7), careless=0)).log
+    return history_of(log, policy())
+
+
+@cache
+def independent_fit():
+    return fit_model(independent_history(), policy(), FitOptions())

@@ -1,11 +1,10 @@
 import numpy as np
 import pytest
+from msgspec.structs import replace
 
-from recoup.domain.log import Log, frame_of
+from recoup.domain.log import Log, attempts_of, frame_of
 from recoup.features.observations import observe
-from recoup.features.retry import retry_features
 from recoup.model.pay_cycle.parameters import ISSUER_PARAM_SIZES
-from recoup.model.pay_cycle.workspace import MODEL_FEATURES
 from recoup.policy_gate.log_history import history_of
 from recoup.scheduling.deployment import Deployment
 from recoup.simulation.backtest import Backtest
@@ -14,11 +13,10 @@ from recoup.simulation.simulate import simulate
 from recoup.training.fitting import FitOptions, fit_model
 from recoup.training.fitting.boosting import DEFAULTS, boost
 from recoup.training.fitting.checks import check
-from recoup.training.fitting.fit import split_by_time
-from recoup.training.fitting.notes import support_notes
 from recoup.training.fitting.pay_cycle.fit import Likelihood, sequences_of
 from recoup.training.fitting.results import TrainingSample
-from tests.support.fitted import fitted, history, simulation
+from recoup.training.fitting.samples import split_by_time
+from tests.support.fitted import fitted, history, independent_fit, simulation
 from tests.support.records import attempt, policy
 
 
@@ -45,12 +43,42 @@ def test_the_rate_at_which_waiting_customers_leave_is_learned():
 def test_the_split_is_by_time_and_keeps_payments_whole():
     observed = observe(history())
     split, rows = split_by_time(observed), observed.rows
-    train, validation, test = (rows[part] for part in split[:3])
-    assert train["opened_at"].max() < validation["opened_at"].min()
-    assert rows["opened_at"][split.usable].max() < test["opened_at"].min()
-    assert not set(rows["payment"][split.usable]) & set(test["payment"])
-    assert not set(train["payment"]) & set(validation["payment"])
-    assert len(train) + len(validation) + len(test) == len(observed.retries())
+    training, held_out = rows[split.training], rows[split.held_out]
+    assert rows["opened_at"][split.before].max() < held_out["opened_at"].min()
+    assert split.before[split.training].all()
+    assert not set(rows["payment"][split.before]) & set(held_out["payment"])
+    assert len(training) + len(held_out) == len(observed.retries())
+
+
+def test_the_same_data_in_another_order_gives_the_same_model():
+    log = simulate(1500, seed=2, world="random").log
+    shuffled = Log(log.attempts.sample(frac=1, random_state=1, ignore_index=True), log.events[::-1])
+    one, other = (
+        fit_model(history_of(own, policy()), policy(), FitOptions()) for own in (log, shuffled)
+    )
+    assert one.model.parts.spec.retry.terms
+    assert one.model.parts.spec == other.model.parts.spec
+    assert all(map(np.array_equal, one.model.parts.pay_cycle, other.model.parts.pay_cycle))
+
+
+def test_paydays_are_named_only_for_a_merchant_that_has_them():
+    with_paydays, without = (" ".join(fit().notes) for fit in (fitted, independent_fit))
+    assert "pay-cycle model is used" in with_paydays
+    assert fitted().model.parts.spec.paydays
+    assert "payday" not in without
+    assert independent_fit().metrics["pay_cycle_weight"] == 0
+    assert "the weekday (by `plan`)" in without
+
+
+def test_an_attribute_that_leaks_the_outcome_or_names_a_person_is_left_out():
+    log = simulate(2500, seed=3).log
+    attempts = [
+        replace(one, attributes={"status": one.status, "email": f"{one.customer_id}@example.com"})
+        for one in attempts_of(log.attempts)
+    ]
+    made = fit_model(history_of(Log(frame_of(attempts), []), policy()), policy(), FitOptions())
+    assert not [name for name in made.model.parts.spec.features if name.startswith("attributes")]
+    assert all(any(name in note for note in made.notes) for name in ("status", "email"))
 
 
 def test_nothing_known_after_until_reaches_the_model():
@@ -63,7 +91,7 @@ def test_nothing_known_after_until_reaches_the_model():
         for own in (history(), history_of(Log(attempts, log.events), policy()))
     )
     assert one.trained_until < until
-    assert one.model.parts.booster == other.model.parts.booster
+    assert one.model.parts.spec == other.model.parts.spec
     assert all(map(np.array_equal, one.model.parts.pay_cycle, other.model.parts.pay_cycle))
 
 
@@ -81,65 +109,57 @@ def test_nothing_known_after_until_reaches_the_model():
         ],
     ],
 )
-def test_a_log_with_too_little_data_leaves_every_payment_to_the_rules(attempts):
+def test_a_log_with_too_little_data_leaves_every_payment_to_the_baseline(attempts):
     made = fit_model(history_of(Log(frame_of(attempts), []), policy()), policy(), FitOptions())
-    assert made.model.parts.population.methods == ()
-    assert "Every payment stays on rules" in made.notes[-1]
+    assert made.model.parts.spec.population.methods == ()
+    assert "Every payment stays on the baseline" in made.notes[-1]
 
 
-def test_a_thin_method_stays_on_rules_and_training_says_so():
-    population, notes = fitted().model.parts.population, " ".join(fitted().notes)
+def test_a_thin_method_stays_on_the_baseline_and_training_says_so():
+    population, notes = fitted().model.parts.spec.population, " ".join(fitted().notes)
     assert "card" in population.methods
     assert "bacs_debit" not in population.methods
-    assert "bacs_debit stay on rules" in notes
+    assert "bacs_debit stay on the baseline" in notes
 
 
-def test_training_says_that_a_fixed_schedule_shows_little_about_other_waits():
-    def notes(log_history):
-        observed = observe(log_history)
-        rows = observed.rows[observed.retries()]
-        questions = observed.queries(rows["follows"])
-        table = retry_features(observed.rows, questions, rows["at"], log_history.profiles, {})
-        return " ".join(support_notes(table))
-
-    assert "one fixed schedule" in notes(history_of(simulate(800, seed=1).log, policy()))
-    assert "one fixed schedule" not in notes(history())
+def test_training_says_which_waits_a_fixed_schedule_never_tried():
+    assert "says little about retries after day" in " ".join(independent_fit().notes)
+    assert "retries after day" not in " ".join(fitted().notes)
 
 
 def sample(seed, effect):
     """The base probability is 0.2, and the first feature has this effect on the true log-odds."""
     rng = np.random.default_rng(seed)
-    table = rng.normal(size=(4000, len(MODEL_FEATURES))).astype(np.float32)
-    table[:, MODEL_FEATURES.index("habit_margin")] = np.log(0.25)
-    return TrainingSample(table, rng.logistic(size=4000) < np.log(0.25) + effect * table[:, 0])
+    data, base = rng.normal(size=(4000, 3)), np.full(4000, np.log(0.25))
+    label = rng.logistic(size=4000) < base + effect * data[:, 0]
+    return TrainingSample(data, label, base, np.ones(4000), ["a", "b", "c"], ["q"] * 3)
 
 
-def test_trees_learn_what_the_pay_cycle_model_misses_and_stop_at_noise():
+def test_trees_learn_what_their_base_misses_and_none_is_kept_for_noise():
     real, noise = (boost(sample(1, e), sample(2, e), FitOptions())[0] for e in (1, 0))
     assert len(real.trees) > 5
-    assert real.importance[MODEL_FEATURES[0]] > 0.8
-    assert len(noise.trees) == 1
+    assert real.gains["a"] > 0.8 * sum(real.gains.values())
+    assert not noise.trees
 
 
 def test_tuning_starts_from_the_defaults_and_keeps_the_best_trial():
     best, trials = boost(sample(1, 1), sample(2, 1), FitOptions(tune_seconds=2))
     assert trials[0].params == DEFAULTS
-    assert best.trial == min(trials, key=lambda trial: trial.metrics["stopping_log_loss"])
+    assert best.params == min(trials, key=lambda one: one.metrics["validation_log_loss"]).params
 
 
-def test_miscalibrated_or_uninformative_probabilities_are_caught():
+def test_miscalibrated_or_misleading_probabilities_are_caught():
     test = sample(3, 1)
-    true = 1 / (1 + 4 * np.exp(-test.table[:, 0]))
-    usual = test.succeeded.mean()
-    assert check(test, true, usual)[2:] == (False, False)
-    assert check(test, true * 0.7, usual).miscalibrated
-    assert check(test, np.full(len(true), usual), usual).misleads
+    true, usual = 1 / (1 + 4 * np.exp(-test.data[:, 0])), test.label.mean()
+    assert check(test.label, true, usual)[2:] == (False, False)
+    assert check(test.label, true * 0.7, usual).miscalibrated
+    assert check(test.label, true[::-1], usual).misleads
 
 
 @pytest.mark.parametrize("part", [*ISSUER_PARAM_SIZES, "funds_curves", "emissions", "type_priors"])
 def test_gradients_match_the_change_in_likelihood(part):
     observed = observe(history())
-    known = fitted().model.known(history(), observed)
+    known = fitted().model.inputs(history(), observed)
     sequences, has_decline = sequences_of(observed.rows, np.ones(len(observed.rows), bool))
     likelihood, sequences, pay_cycle = Likelihood(known), sequences[has_decline][:150], known.params
     name = "issuer_params" if part in ISSUER_PARAM_SIZES else part
@@ -169,7 +189,3 @@ def test_a_log_with_no_optional_fields_still_trains_and_training_says_what_is_mi
     made = fit_model(history_of(Log(bare, log.events), policy()), policy(), FitOptions())
     assert made.metrics["log_loss"] < 0.95 * made.metrics["log_loss_of_constant"]
     assert sum("Most attempts have no" in note for note in made.notes) == 3
-
-
-def test_trees_can_be_held_to_one_however_much_they_would_gain():
-    assert len(boost(sample(1, 1), sample(2, 1), FitOptions(), most=1)[0].trees) == 1

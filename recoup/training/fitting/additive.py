@@ -205,7 +205,7 @@ class _PosteriorMode:
             penalty = (sum(np.sum(own**2) for own in weights) + surprise**2) / 2
             return penalty - likelihoods.sum(), np.concatenate([*gradients, [unit * by_share]])
 
-        options = {"maxiter": 80, "ftol": 5e-7, "maxcor": 30}
+        options = {"maxiter": 80, "ftol": 5e-8, "maxcor": 30}
         best = minimize(objective, np.zeros(ends[-1] + 1), (), "L-BFGS-B", True, options=options)
         weights, self.recoverable_log_odds = parameters(best.x)
         for term, own in zip(terms, weights, strict=True):

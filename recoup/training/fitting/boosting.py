@@ -28,7 +28,7 @@ FIXED_PARAMS = {
 _MIN_STANDARD_ERRORS = 1.5
 
 
-class Boosted(NamedTuple):
+class BoostedTrees(NamedTuple):
     """`booster` is in XGBoost's JSON format. `gains` is each feature's total gain."""
 
     params: dict[str, float]
@@ -46,7 +46,7 @@ def standard_errors(gains: Array) -> float:
 
 def boost(
     training: TrainingSample, validation: TrainingSample, options: FitOptions
-) -> tuple[Boosted, list[TuningTrial]]:
+) -> tuple[BoostedTrees, list[TuningTrial]]:
     """Grow trees until they stop improving on `validation`. Also returns the trials of tuning."""
     ends, tried = time.monotonic() + (options.tune_seconds or 0), []
     for params in _candidates(options.seed):
@@ -58,7 +58,7 @@ def boost(
     return best, [trial for _, trial in tried] if options.tune_seconds else []
 
 
-def regrow(like: Boosted, training: TrainingSample, options: FitOptions) -> Boosted:
+def regrow(like: BoostedTrees, training: TrainingSample, options: FitOptions) -> BoostedTrees:
     """Grow as many trees, with the same parameters, on another sample."""
     if not like.trees:
         return like
@@ -81,7 +81,7 @@ def _trial(
     training: TrainingSample,
     validation: TrainingSample,
     options: FitOptions,
-) -> tuple[Boosted, TuningTrial]:
+) -> tuple[BoostedTrees, TuningTrial]:
     booster = _train(params, training, validation, MAX_TREES, options)
     booster = booster[: booster.best_iteration + 1]
     before, after = (
@@ -92,7 +92,7 @@ def _trial(
         )
     )
     helps = bool(booster.get_score()) and standard_errors(before - after) >= _MIN_STANDARD_ERRORS
-    boosted = boosted_from(params, booster) if helps else Boosted(params)
+    boosted = boosted_from(params, booster) if helps else BoostedTrees(params)
     loss = (after if helps else before).sum() / validation.weight.sum()
     return boosted, TuningTrial(params, {"validation_log_loss": loss, "trees": len(boosted.trees)})
 
@@ -131,10 +131,10 @@ def _matrix(sample: TrainingSample) -> xgb.DMatrix:
     return xgb.DMatrix(**sample._asdict(), enable_categorical=True, nthread=1)
 
 
-def boosted_from(params: dict[str, float], booster: xgb.Booster) -> Boosted:
+def boosted_from(params: dict[str, float], booster: xgb.Booster) -> BoostedTrees:
     raw = bytes(booster.save_raw("json"))
     trees = msgspec.json.decode(raw)["learner"]["gradient_booster"]["model"]["trees"]
     gains = {
         name: float(np.sum(gain)) for name, gain in booster.get_score("", "total_gain").items()
     }
-    return Boosted(params, msgspec.convert(trees, list[Tree]), raw, gains)
+    return BoostedTrees(params, msgspec.convert(trees, list[Tree]), raw, gains)

@@ -25,7 +25,7 @@ _MIN_STANDARD_ERRORS, _MAX_COHORTS = 2.0, 32
 _PAYDAYS_TESTED, _MIN_PAYDAY_SHARE = 3, 0.08
 
 
-class Checked(NamedTuple):
+class HeldOutCheck(NamedTuple):
     """`misleads` means clearly worse than giving every retry the same probability."""
 
     metrics: dict[str, float]
@@ -38,7 +38,7 @@ def losses_of(probabilities: Array, succeeded: Array) -> Array:
     return log_losses(logit(np.clip(probabilities, 1e-5, 1 - 1e-5)), succeeded)
 
 
-def check(succeeded: Array, probabilities: Array, usual_probability: float) -> Checked:
+def check(succeeded: Array, probabilities: Array, usual_probability: float) -> HeldOutCheck:
     losses = losses_of(probabilities, succeeded)
     unvarying = losses_of(np.full(len(succeeded), usual_probability), succeeded)
     bins = calibration(probabilities, succeeded)
@@ -54,7 +54,7 @@ def check(succeeded: Array, probabilities: Array, usual_probability: float) -> C
     if 0 < succeeded.sum() < len(succeeded):
         metrics["roc_auc"] = float(roc_auc_score(succeeded, probabilities))
     misleads = standard_errors(losses - unvarying) >= CONFIRMED_AT
-    return Checked(metrics, bins, bool(error > _TOLERATED_ERROR + noise), misleads)
+    return HeldOutCheck(metrics, bins, bool(error > _TOLERATED_ERROR + noise), misleads)
 
 
 def pay_cycle_weights(

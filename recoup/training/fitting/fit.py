@@ -15,7 +15,7 @@ from recoup.model import Model
 from recoup.model.feature_set import ROW
 from recoup.model.pay_cycle.parameters import FINAL_LOSS, LOSS_RATE_OVERDUE
 from recoup.model.predictor import PredictorSpec, constant
-from recoup.model.storage import Parts
+from recoup.model.storage import ModelParts
 from recoup.numeric.arrays import Array
 from recoup.policy_gate.history import History
 from recoup.policy_gate.policy import Policy
@@ -62,7 +62,7 @@ def fit_model(
         return Fitted(Model(), trained_until, notes, metrics=metrics)
 
     leaking = leaking_attributes(history)
-    parts = Parts.empty().with_spec(
+    parts = ModelParts.empty().with_spec(
         population=population,
         calendars=tuple(one.description if one.period_days else "" for one in CALENDARS),
         encoded=encoded_features(history, rows[retries["follows"]], leaking),
@@ -109,7 +109,7 @@ class _Fit:
         self,
         history: History,
         observed: Observations,
-        parts: Parts,
+        parts: ModelParts,
         options: FitOptions,
         until: int,
     ) -> None:
@@ -219,7 +219,7 @@ class _Fit:
         self.parts = self.parts.with_spec(attrition=attrition)
 
     def _confirm_paydays(self, held_out: Attempts) -> None:
-        bare = Parts.empty().with_spec(
+        bare = ModelParts.empty().with_spec(
             population=self.parts.spec.population, encoded=self.parts.spec.encoded
         )
 

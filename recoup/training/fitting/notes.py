@@ -16,7 +16,7 @@ from recoup.numeric.arrays import Array
 from recoup.policy_gate.history import History
 from recoup.policy_gate.policy import Policy
 from recoup.policy_gate.segments import PaymentProfile
-from recoup.training.fitting.checks import Checked
+from recoup.training.fitting.checks import HeldOutCheck
 from recoup.training.fitting.designs import MIN_CUSTOMERS
 from recoup.training.fitting.pay_cycle.population import MIN_RETRIES, count_by
 from recoup.training.fitting.predictors import GAP, WAIT
@@ -132,7 +132,7 @@ def effects(spec: ModelSpec) -> Iterator[str]:
             yield f"In {country}, held-out retries confirm paydays on: {paydays}."
 
 
-def checks(checked: Checked) -> Iterator[str]:
+def checks(checked: HeldOutCheck) -> Iterator[str]:
     if checked.miscalibrated:
         points = 100 * checked.metrics["calibration_error"]
         yield f"On held-out retries the model's probabilities were off by {points:.0f} points."

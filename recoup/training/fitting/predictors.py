@@ -12,7 +12,7 @@ from recoup.model.predictor import CONSTANT, PredictorSpec, Term
 from recoup.model.scoring import TRIED_VARIANCE
 from recoup.numeric.arrays import Array
 from recoup.training.fitting.additive import AdditiveFit, Outcomes, TermKey, fit_additive
-from recoup.training.fitting.boosting import Boosted, boost, regrow, standard_errors
+from recoup.training.fitting.boosting import BoostedTrees, boost, regrow, standard_errors
 from recoup.training.fitting.curves import Axis
 from recoup.training.fitting.results import FitOptions, TrainingSample, TuningTrial
 
@@ -46,7 +46,7 @@ class FittedPredictor(NamedTuple):
 
     spec: PredictorSpec
     recoverable: float
-    boosted: Boosted
+    boosted: BoostedTrees
     gains: Mapping[str, float]
     trials: list[TuningTrial]
 
@@ -135,7 +135,7 @@ class _Terms:
         return confirmed
 
     def predictor(
-        self, boosted: Boosted, confirmed: set[TermKey], trials: list[TuningTrial]
+        self, boosted: BoostedTrees, confirmed: set[TermKey], trials: list[TuningTrial]
     ) -> FittedPredictor:
         fit, outcomes = self._fit, self._training.outcomes
         tables = {key: self._extrapolated(key[1], table) for key, table in fit.tables.items()}
@@ -164,7 +164,7 @@ class _Terms:
         return FittedPredictor(spec, float(expit(fit.recoverable_log_odds)), boosted, gains, trials)
 
     def _extrapolated(self, axis: str, table: Array) -> Array:
-        """No untried long wait, or untried short gap, may look better than the nearest tried one."""
+        """No untried long wait or short gap may look better than the nearest one tried."""
         if axis == GAP:
             first = int(np.argmax(self._fit.variances[GAP] < TRIED_VARIANCE))
             shorter = np.minimum.accumulate(table[:, first::-1], axis=1)[:, ::-1]

@@ -10,7 +10,7 @@ from recoup.model import Model
 from recoup.model.feature_set import encode
 from recoup.model.planner import Scores
 from recoup.model.predictor import constant
-from recoup.model.storage import Parts
+from recoup.model.storage import ModelParts
 from recoup.numeric.arrays import Array
 from recoup.policy_gate.history import NONE, History
 from recoup.training.fitting.additive import Outcomes
@@ -63,7 +63,7 @@ class Attempts:
     """Some of a history's observations, ready to be scored by any model of the same features."""
 
     def __init__(
-        self, history: History, observed: Observations, indices: Array, parts: Parts
+        self, history: History, observed: Observations, indices: Array, parts: ModelParts
     ) -> None:
         self.rows = rows = observed.rows[indices]
         self.succeeded, self.final = rows["answer"] == APPROVED, rows["answer"] == FINAL
@@ -81,13 +81,13 @@ class Attempts:
             known = np.where(follows[known] == NONE, known, follows[known])
         self._first_declines = known
 
-    def scores(self, parts: Parts, pay_cycle_weight: float | None = None) -> Scores:
+    def scores(self, parts: ModelParts, pay_cycle_weight: float | None = None) -> Scores:
         if pay_cycle_weight is not None:
             parts = parts.with_spec(pay_cycle_weight=constant(pay_cycle_weight))
         inputs = self._inputs._replace(params=parts.pay_cycle)
         return Model(parts).score(inputs, self._queries, self._encoded, self.rows["at"][:, None])
 
-    def columns(self, parts: Parts, with_pay_cycle: bool) -> dict[str, Array]:
+    def columns(self, parts: ModelParts, with_pay_cycle: bool) -> dict[str, Array]:
         table = self.scores(parts, float(with_pay_cycle)).features
         return dict(zip(parts.spec.features, table.T.copy(), strict=True))
 

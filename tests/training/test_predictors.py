@@ -1,0 +1,81 @@
+import numpy as np
+import pytest
+from scipy.special import expit
+
+from recoup.model.predictor import CONSTANT
+from recoup.training.fitting import FitOptions, curves
+from recoup.training.fitting.additive import Outcomes
+from recoup.training.fitting.attrition import fit_attrition
+from recoup.training.fitting.checks import pay_cycle_weights
+from recoup.training.fitting.predictors import GAP, WAIT, Design, Sample, fit_predictor
+from tests.support.predictors import margins_of
+
+AXES = {CONSTANT: curves.constant_axis(), WAIT: curves.wait_axis()}
+AXES["weekday"] = curves.cyclic_axis(range(7), 1)
+DESIGN = Design(["issuer", "noise"], AXES, ["issuer", "noise"], frozenset({"issuer"}))
+
+
+def retries(seed, margin, recoverable, payments=6000):
+    """Each payment is retried on days 1, 3, 5 and 7, until one succeeds."""
+    rng = np.random.default_rng(seed)
+    days, ones = np.array([1, 3, 5, 7]), np.ones(4)
+    columns = {
+        WAIT: days * np.ones((payments, 1)),
+        "weekday": (rng.integers(0, 7, (payments, 1)) + days) % 7,
+        "issuer": rng.integers(0, 8, (payments, 1)) * ones,
+        "noise": rng.normal(size=(payments, 1)) * ones,
+        CONSTANT: np.zeros((payments, 4)),
+    }
+    succeeds = rng.random((payments, 4)) < expit(margin(columns))
+    succeeds &= rng.random((payments, 1)) < recoverable
+    made = succeeds.cumsum(axis=1) - succeeds == 0
+    outcomes = Outcomes(succeeds[made], np.zeros(made.sum()), np.nonzero(made)[0])
+    return Sample({name: own[made].astype(np.float32) for name, own in columns.items()}, outcomes)
+
+
+def fit(margin, recoverable):
+    samples = (retries(seed, margin, recoverable) for seed in (1, 2))
+    made = fit_predictor(DESIGN, *samples, FitOptions())
+    return made, {(term.group, term.axis) for term in made.spec.terms if term.confirmed}
+
+
+def test_payments_that_cannot_be_recovered_are_not_mistaken_for_fading():
+    made, confirmed = fit(lambda columns: 0 * columns[WAIT], recoverable=0.65)
+    assert made.recoverable == pytest.approx(0.65, abs=0.04)
+    assert (confirmed, made.spec.trees) == (set(), [])
+
+
+def test_an_interaction_with_no_main_effect_is_found():
+    def margin(columns):
+        return np.where((columns["weekday"] - columns["issuer"]) % 7 < 2, 0.5, -2)
+
+    assert fit(margin, recoverable=0.8)[1] == {("issuer", "weekday")}
+
+
+def test_an_untried_wait_is_uncertain_and_never_better_than_the_last_one_tried():
+    made, confirmed = fit(lambda columns: 0.4 * columns[WAIT] - 3, recoverable=0.8)
+    (curve,) = next(term.values for term in made.spec.terms if term.axis == WAIT)
+    first, last, untried = np.searchsorted(made.spec.edges[WAIT], [1, 7, 14], "right")
+    assert confirmed == {(CONSTANT, WAIT)}
+    assert curve[first] + 1.5 < curve[last] >= curve[untried]
+    assert made.spec.variances[WAIT][untried] > 10 * made.spec.variances[WAIT][last]
+
+
+def test_the_attrition_rate_of_each_group_is_learned_from_final_declines():
+    rng = np.random.default_rng(0)
+    idle, days = rng.integers(0, 2, 20_000), rng.uniform(1, 14, 20_000)
+    final = rng.exponential(1 / np.where(idle, 0.2, 0.01)) < days
+    spec = fit_attrition({GAP: 24 * days, "idle": idle}, final, ["idle"], frozenset())
+    margins = margins_of(spec, ["idle", CONSTANT], np.array([[0, 0], [1, 0]]), [True, False])
+    assert np.exp(margins) == pytest.approx([0.01, 0.2], rel=0.12)
+
+
+@pytest.mark.parametrize("helps", [(0, 0), (1, 1), (0, 1)])
+def test_the_pay_cycle_model_gets_weight_only_in_the_cohorts_where_it_helps(helps):
+    rng = np.random.default_rng(0)
+    segment, signal = rng.integers(0, 2, 8000), rng.normal(size=8000)
+    succeeded = rng.logistic(size=8000) < signal * np.array(helps)[segment]
+    cohorts = {"segment": segment.astype(np.float32)}
+    spec = pay_cycle_weights(succeeded, np.full(8000, 0.5), expit(signal), cohorts, {"segment"})
+    weights = margins_of(spec, ["segment", CONSTANT], np.array([[0, 0], [1, 0]]), [True, False])
+    assert weights.tolist() == list(helps)
