@@ -36,12 +36,14 @@ class Term(Struct, frozen=True):
     """`values[i][j]` is added to the log-odds in bin i of `group` and bin j of `axis`.
 
     A term is `confirmed` if held-out data supported it. Only those are given as reasons.
+    `variances`, if given, says how uncertain each value is.
     """
 
     group: str
     axis: str
     values: list[list[float]]
     confirmed: bool = False
+    variances: list[list[float]] = []
 
 
 class PredictorSpec(Struct, frozen=True):
@@ -64,8 +66,9 @@ def constant(value: float) -> PredictorSpec:
 
 # `categories` is a row of `Predictor.categories`, or -1 for a numeric split.
 NODE = np.dtype([(n, "i4") for n in ("left", "right", "feature", "categories")] + [("value", "f4")])
-# The term's values start at `start`, with `width` of them for each bin of the group.
-TERM = np.dtype([(name, "i4") for name in ("group", "axis", "start", "width")])
+# The term's values start at `start`, with `width` of them for each bin of the group. Its variances
+# start at `variances`, or that is -1.
+TERM = np.dtype([(name, "i4") for name in ("group", "axis", "start", "width", "variances")])
 
 
 class Predictor(NamedTuple):
@@ -121,8 +124,12 @@ def build_predictor(spec: PredictorSpec, features: Sequence[str]) -> Predictor:
     terms, values = [], list[float]()
     for term in spec.terms:
         shape = len(spec.edges[term.group]) + 1, len(spec.edges[term.axis]) + 1
-        terms.append((row[term.group], row[term.axis], len(values), shape[1]))
+        start, variances_start = len(values), -1
         values += np.reshape(term.values, shape).ravel().tolist()
+        if term.variances:
+            variances_start = len(values)
+            values += np.reshape(term.variances, shape).ravel().tolist()
+        terms.append((row[term.group], row[term.axis], start, shape[1], variances_start))
     forest = _flatten(spec.trees, [row[name] for name in spec.features])
     additive = np.array(terms, TERM), np.array(values, np.float32), edges
     return Predictor(*forest, *additive, variances, np.flatnonzero(variances.any(axis=1)))

@@ -192,7 +192,14 @@ def time_variance(predictor: Predictor, table: FeatureTable, column: int) -> flo
     for feature in predictor.uncertain:
         if feature != ROW.hours_since_decline:
             variance += predictor.variances[feature, table.bins[feature, column]]
-    return variance
+    # A wait that the log tried may still be new for this payment's group.
+    of_groups = 0.0
+    for number in range(len(predictor.terms)):
+        term = predictor.terms[number]
+        if term["variances"] >= 0:
+            cell = table.bins[term["group"], 0] * term["width"] + table.bins[term["axis"], column]
+            of_groups = max(of_groups, predictor.values[term["variances"] + cell])
+    return variance + of_groups
 
 
 @compiled

@@ -31,6 +31,8 @@ _SELECTION_ROUNDS = 3
 # An effect may differ between groups that no term has told apart yet. Uncertainty is therefore
 # computed as if the log were divided among this many groups.
 _HIDDEN_GROUPS = 4
+# Groups differ widely if their levels have this standard deviation in log-odds.
+_WIDE_SPREAD, _FEW_GROUPS = 0.5, 13
 
 
 class Outcomes(NamedTuple):
@@ -59,10 +61,14 @@ class Outcomes(NamedTuple):
 
 
 class AdditiveFit(NamedTuple):
-    """`tables` has each term's log-odds by group and bin. `variances` are by axis and bin."""
+    """`tables` has each term's log-odds by group and bin.
+
+    `variances` are by axis and bin, and `group_variances` are laid out as the tables are.
+    """
 
     tables: dict[TermKey, Array]
     variances: dict[str, Array]
+    group_variances: dict[TermKey, Array]
     recoverable_log_odds: float
 
 
@@ -86,6 +92,12 @@ class _Term:
     def totals(self, by_row: Array) -> Array:
         size = len(self.weights) * len(self.basis)
         return np.bincount(self.cells, by_row, size).reshape(-1, len(self.basis))
+
+    def variances(self, curvature: Array) -> Array:
+        """By group and bin. A group with no rows follows the main curve, and adds no variance."""
+        # The main curve's variance already allows for some difference between groups.
+        basis = min(self.scale, 1) / 2 * self.basis
+        return np.array([_variances(basis, own) * own.any() for own in self.totals(curvature)])
 
     def information(self, curvature: Array) -> tuple[Array, Array]:
         """The eigenvalues and eigenvectors of each group's Fisher information, at a scale of 1."""
@@ -127,6 +139,11 @@ def fit_additive(
     for selection in range(_SELECTION_ROUNDS):
         unused = {key: new_term(key) for key in candidates if key not in terms}
         chosen = _select(unused, *fit.derivatives())
+        chosen += [
+            (group, name)
+            for group, name in unused
+            if axes[name].varies_with_level and _differs_widely(terms.get((group, CONSTANT)))
+        ]
         if not chosen and (selection or outcomes.payments is None):
             break
         for key in chosen:
@@ -140,11 +157,18 @@ def fit_additive(
         tables[CONSTANT, name] += axes[name].prior_mean
     curvature = fit.derivatives()[1]
     variances = {
-        name: _variances(axis.group_basis, np.bincount(bins[name], curvature, sizes[name]))
+        name: _variances(
+            axis.group_basis, np.bincount(bins[name], curvature, sizes[name]) / _HIDDEN_GROUPS
+        )
         for name, axis in axes.items()
         if axis.chosen_by_planner
     }
-    return AdditiveFit(tables, variances, fit.recoverable_log_odds)
+    group_variances = {
+        (group, name): term.variances(curvature)
+        for (group, name), term in terms.items()
+        if axes[name].varies_with_level and 1 < sizes[group] <= _FEW_GROUPS
+    }
+    return AdditiveFit(tables, variances, group_variances, fit.recoverable_log_odds)
 
 
 class _PosteriorMode:
@@ -218,6 +242,12 @@ class _PosteriorMode:
         return margins
 
 
+def _differs_widely(levels: _Term | None) -> bool:
+    if levels is None or len(levels.weights) > _FEW_GROUPS:
+        return False
+    return bool(levels.table(levels.weights).take(levels.cells).std() > _WIDE_SPREAD)
+
+
 def _select(unused: Mapping[TermKey, _Term], gradient: Array, curvature: Array) -> list[TermKey]:
     """Choose terms greedily by their Laplace-approximated evidence, and set their scales."""
     information = {key: term.information(curvature) for key, term in unused.items()}
@@ -245,7 +275,6 @@ def _select(unused: Mapping[TermKey, _Term], gradient: Array, curvature: Array) 
 
 def _variances(basis: Array, curvature: Array) -> Array:
     """The posterior variance of a curve in each bin, relative to its average over the log."""
-    curvature = curvature / _HIDDEN_GROUPS
-    basis = basis - curvature @ basis / curvature.sum()
+    basis = basis - curvature @ basis / (curvature.sum() + 1e-9)
     precision = basis.T * curvature @ basis + np.eye(basis.shape[1])
     return np.einsum("bi,ib->b", basis, np.linalg.solve(precision, basis.T))  # type: ignore[no-any-return]

@@ -12,7 +12,8 @@ class Axis(NamedTuple):
     """A curve is `prior_mean + basis @ weights`, with a value for each bin between `edges`.
 
     The weights have standard normal priors. `group_basis` is for one group's deviation from the
-    main curve. The main curve of a `required` axis is fitted even without evidence for it.
+    main curve. The main curve of a `required` axis is fitted even without evidence for it. If
+    the axis `varies_with_level`, so are the curves of groups whose success rates differ widely.
     """
 
     edges: Array
@@ -21,6 +22,7 @@ class Axis(NamedTuple):
     prior_mean: Array
     required: bool = False
     chosen_by_planner: bool = False
+    varies_with_level: bool = False
 
 
 def _axis(edges: Array, basis: Array, required: bool, chosen_by_planner: bool = False) -> Axis:
@@ -43,7 +45,9 @@ def wait_axis() -> Axis:
         0.4 * expit((days - broad) / (0.4 * np.gradient(broad))),
         2.4 * np.tanh(days / 20),
     ]
-    return _axis(hours / 24, np.hstack(columns), required=True, chosen_by_planner=True)
+    axis = _axis(hours / 24, np.hstack(columns), required=True, chosen_by_planner=True)
+    # A group that seldom succeeds at the waits that were tried may simply need other waits.
+    return axis._replace(varies_with_level=True)
 
 
 # For each length of gap in hours: what a retry loses in log-odds by coming sooner than that. The

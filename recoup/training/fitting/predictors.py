@@ -143,12 +143,13 @@ class _Terms:
         if GAP in variances:
             # Waiting longer after a decline than the log did is not thought to annoy an issuer.
             variances[GAP] = np.minimum.accumulate(variances[GAP])
+        of_groups = {key: own.round(6).tolist() for key, own in fit.group_variances.items()}
         used = sorted({name for key in tables for name in key} | variances.keys())
         spec = PredictorSpec(
             tuple(self._design.tree_features),
             boosted.trees,
             [
-                Term(*key, table.round(4).tolist(), key in confirmed)
+                Term(*key, table.round(4).tolist(), key in confirmed, of_groups.get(key, []))
                 for key, table in tables.items()
             ],
             {name: self._edges[name].tolist() for name in used},
