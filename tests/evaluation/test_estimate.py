@@ -1,39 +1,41 @@
+from dataclasses import replace
+from datetime import time
 from functools import cache
+from itertools import islice
 
+import msgspec
 import numpy as np
 import pytest
 
-from benchmarks.comparison import trials
+from benchmarks.comparison import cases, trials
 from recoup.api.models import simulate
 from recoup.domain.log import Log, frame_of
 from recoup.domain.times import DAY, HOUR, NEVER, to_micros
 from recoup.evaluation.comparison import bootstrap
 from recoup.evaluation.comparison import estimate as estimating
 from recoup.evaluation.comparison.estimate import Candidate, EvaluationSet, estimate
-from recoup.evaluation.comparison.features import FeatureBuilder
 from recoup.evaluation.comparison.rollout import roll_out, snapshots_at_failure
 from recoup.evaluation.comparison.trajectories import trajectories_of
 from recoup.policy_gate.log_history import history_of
+from recoup.scheduling.baseline import DailyRun, RetrySchedule
 from recoup.scheduling.deployment import Strategy
+from recoup.simulation.effects import bad_hours, bad_weekdays
+from recoup.simulation.merchant import Merchant
+from recoup.simulation.random_world import RandomWorld
+from recoup.simulation.simulate import simulate as simulate_world
 from tests.support.records import at, attempt, event, policy, updated
 
 FIXED, RULES = (Candidate(name, Strategy(name, explores=False)) for name in ("fixed", "rules"))
-BUILDERS = {}
+SPARSE, SPARSE_POLICY = (
+    Merchant(days=(3, 6, 9, 12)),
+    "[schedule]\nmax_retries = 4\nwindow_days = 14",
+)
 FOUR = "[schedule]\nmax_retries = 4\nwindow_days = 28\n"
 
 
 @pytest.fixture(autouse=True)
 def quicker(monkeypatch):
     monkeypatch.setattr(estimating, "MAX_ROLLOUTS", 400)
-    monkeypatch.setattr(estimating, "FeatureBuilder", cached_builder)
-
-
-def cached_builder(history, failures, rules):
-    """Fitting the reference is the slow part, and several tests share a log."""
-    key = history.facts["at"][failures].tobytes()
-    if key not in BUILDERS:
-        BUILDERS[key] = FeatureBuilder(history, failures, rules)
-    return BUILDERS[key]
 
 
 def evaluation_set(log, text=FOUR, since=NEVER):
@@ -50,16 +52,45 @@ def merchant(explored):
     return simulate(2500, seed=5, retries=4, window_days=28, explored=explored, careless=0)
 
 
-def test_a_true_lift_is_found():
-    trial = next(trials("default", (4, 28), explored=1, customers=14_000, seed=7))
-    assert trial.truth > 2
-    assert trial.comparison.verdict == "better"
+@cache
+def weekday_cases():
+    """One schedule's log, and then the model's own, where most weekdays are poor for a retry."""
+    world = RandomWorld(effects=(bad_weekdays(0.8, [0, 1, 3, 5, 6]),), retry_chance=0.45)
+    return list(islice(cases(world, SPARSE, customers=6000, seed=7), 2))
 
 
-def test_no_lift_is_found_where_timing_means_nothing():
-    trial = next(trials("flat", (4, 28), explored=1, customers=3000, seed=7))
-    assert abs(trial.truth) < 1
-    assert trial.comparison.difference and not trial.wrong
+def test_a_models_true_lift_is_found_on_its_own_retries():
+    trial = next(trials(weekday_cases()[1]))
+    assert trial.truth.value > 5
+    assert trial.comparison.verdict == "better" and trial.covers
+
+
+def test_one_schedules_log_shows_the_loss_from_giving_up_but_not_from_other_waits():
+    *_, half, late = trials(weekday_cases()[0])
+    assert half.comparison.verdict == "worse" and half.covers
+    assert late.comparison.difference is None
+
+
+def test_a_model_is_not_believed_where_timing_means_nothing():
+    case = weekday_cases()[0]
+    log = simulate_world(
+        3000, seed=8, world=RandomWorld(), merchant=replace(SPARSE, explored=1)
+    ).log
+    result = estimate(evaluation_set(log, SPARSE_POLICY), case.fixed, case.challengers[0])
+    assert result.verdict == "inconclusive"
+    assert result.difference.net_value.low < 0 < result.difference.net_value.high
+
+
+def test_better_hours_are_found_on_one_schedules_log():
+    world = RandomWorld(effects=(bad_hours(0.7, 18, 14),))
+    data = evaluation_set(
+        simulate_world(3000, seed=8, world=world, merchant=SPARSE).log, SPARSE_POLICY
+    )
+    fixed = weekday_cases()[0].fixed
+    at_noon = RetrySchedule(SPARSE.days, DailyRun(time(12), local=True))
+    baseline = msgspec.structs.replace(fixed.strategy.baseline, schedule=at_noon, segments=())
+    result = estimate(data, fixed, Candidate("noon", fixed.strategy._replace(baseline=baseline)))
+    assert result.verdict == "better"
 
 
 def test_retries_bunched_into_one_day_are_worse_and_swapping_sides_mirrors_the_result():

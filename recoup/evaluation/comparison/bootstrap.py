@@ -17,6 +17,9 @@ from recoup.numeric.arrays import Array
 from recoup.numeric.parallel import map_chunks
 
 REPLICATES = 20
+# Every replicate has the same form of evaluator, so the bootstrap cannot show the error of that
+# form. On simulated merchants it was about this share of the payments' mean absolute difference.
+_FORM_ERROR = 0.125
 
 
 class Replicates(NamedTuple):
@@ -48,6 +51,14 @@ class BootstrapEstimate:
         bases = out_of_bag @ base
         replicates = np.nansum(values, axis=1)[bases > 0] / bases[bases > 0]
         return cls(float(value), float(replicates.std(ddof=1)) if len(replicates) > 1 else np.inf)
+
+    @classmethod
+    def of_difference(cls, differences: Array, base: Array) -> "BootstrapEstimate":
+        """`of_ratio` for differences between two strategies, allowing for the evaluator's form."""
+        sampled = cls.of_ratio(differences, base)
+        sizes = abs(mean_over_replicates(differences))[None]
+        form_error = _FORM_ERROR * cls.of_ratio(sizes, base).value
+        return cls(sampled.value, float(np.hypot(sampled.standard_error, form_error)))
 
     def interval(self, tests: int = 1) -> Interval:
         """The 95% Student's t interval, with a Bonferroni correction for the number of `tests`."""

@@ -9,7 +9,7 @@ import pandas as pd
 
 from recoup.domain.records import Event
 from recoup.domain.times import DAY, to_datetime
-from recoup.evaluation.comparison.bootstrap import run_bootstrap
+from recoup.evaluation.comparison.bootstrap import BootstrapEstimate, run_bootstrap
 from recoup.evaluation.comparison.features import FeatureBuilder
 from recoup.evaluation.comparison.figures import (
     PaymentValues,
@@ -31,6 +31,7 @@ from recoup.evaluation.comparison.results import (
 from recoup.evaluation.comparison.rollout import PaymentSnapshot, roll_out, snapshots_at_failure
 from recoup.evaluation.comparison.trajectories import Trajectories, is_soft, trajectories_of
 from recoup.features.cohorts import cohorts_of, first_failures
+from recoup.model import Model
 from recoup.numeric.arrays import Array
 from recoup.policy_gate.history import History
 from recoup.policy_gate.policy import Policy
@@ -116,7 +117,8 @@ def estimate(
     result.first_failure_at, result.last_failure_at = map(
         to_datetime, history.facts["at"][failures[[0, -1]]]
     )
-    trajectories = trajectories_of(history, failures, policy.base.schedule.window_days)
+    window_days = policy.base.schedule.window_days
+    trajectories = trajectories_of(history, failures, window_days)
     customers = history.facts["customer"][failures]
     if too_few := _too_little_data(trajectories, customers):
         result.reason = too_few
@@ -127,8 +129,9 @@ def estimate(
         result.reason = "The policy allows a retry of too few of these payments."
         return result
 
-    progress("Fitting a reference model on payments that neither strategy was trained on")
-    builder, rollouts = FeatureBuilder(history, failures, policy), []
+    cohorts, rollouts = cohorts_of(history, failures), []
+    models = [side.strategy.model for side in (a, b) if isinstance(side.strategy.model, Model)]
+    builder = FeatureBuilder(history, failures, cohorts, models, window_days)
     for candidate in (a, b):
         progress(f"Simulating {candidate.name} on {len(rows):,} payments")
         rollouts.append(builder.build(rows, roll_out(snapshots, candidate.strategy, policy)))
@@ -156,9 +159,11 @@ def estimate(
         return result
     extra_recovered = replicates[1].recovered - replicates[0].recovered
     extra_retries = replicates[1].retries - replicates[0].retries
-    result.difference = bootstrap_figures(extra_recovered, extra_retries, values)
+    result.difference = bootstrap_figures(
+        extra_recovered, extra_retries, values, BootstrapEstimate.of_difference
+    )
     gain = values.net(extra_recovered, extra_retries)
-    result.cohorts = cohort_figures(cohorts_of(history, failures), rows, gain, values.amount)
+    result.cohorts = cohort_figures(cohorts, rows, gain, values.amount)
     net_value = result.difference.net_value
     result.verdict = verdict_of(net_value, MARGIN_POINTS)
     within_margin = result.verdict == "inconclusive" and verdict_of(net_value) != "inconclusive"

@@ -1,7 +1,6 @@
 """The outcome model that scores both strategies' retries.
 
-It is independent of both: it and the reference model among its inputs are fitted only on outcomes
-that neither strategy was trained on.
+It is fitted only on outcomes that neither strategy was trained on.
 """
 
 from typing import Any, NamedTuple

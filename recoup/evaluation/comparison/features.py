@@ -3,21 +3,24 @@
 They use only what was known at the payment's first failure, and the times of its retries.
 """
 
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
-from scipy.special import logit
+from scipy.special import expit, logit
 
-from recoup.domain.times import DAY, FOREVER, HOUR, NEVER, zone_of
+from recoup.domain.attributes import PREFIX
+from recoup.domain.times import DAY, HOUR, NEVER, zone_of
+from recoup.model import Model
 from recoup.numeric.arrays import Array
-from recoup.policy_gate.history import NONE, History
-from recoup.policy_gate.policy import Policy
+from recoup.policy_gate.history import History
 from recoup.policy_gate.vocabulary import BUCKET_INDEX, Bucket
-from recoup.training.fitting import FitOptions, fit_model
 
 _MAX_GROUPS = 24
-_FOLDS = 2
+_WAIT_STEP_DAYS, _GAP_STEP_DAYS = np.array([1, 2, 4, 7, 11, 17]), np.array([0.4, 0.8, 1.5, 3])
+# A payment's usual odds are averaged over this many times, spread through the window.
+_PROBES = 11
 
 
 @dataclass(frozen=True)
@@ -41,10 +44,20 @@ class RetryFeatures:
 
 
 class FeatureBuilder:
-    """Builds the features of any retry schedule for the payments that began with `failures`."""
+    """Builds the features of any retry schedule for the payments that began with `failures`.
 
-    def __init__(self, history: History, failures: Array, policy: Policy) -> None:
-        self._reference = ReferenceModel(history, failures, policy)
+    `cohorts` are those payments'. None of the `models` may have been trained on them.
+    """
+
+    def __init__(
+        self,
+        history: History,
+        failures: Array,
+        cohorts: pd.DataFrame,
+        models: Sequence[Model],
+        window_days: float,
+    ) -> None:
+        self._scores = [_ModelScores(model, history, failures, window_days) for model in models]
         facts, profiles = history.facts[failures], history.profiles
         self._failed_at, profile = facts["at"], facts["profile"]
         self._zone = np.array([zone_of(p.timezone, p.country) for p in profiles])[profile]
@@ -53,7 +66,10 @@ class FeatureBuilder:
             for name in ("method", "country", "funding", "network", "issuer")
         }
         self._method = groups["method"]
-        self._attributes = np.column_stack([*groups.values(), facts["bucket"], facts["amount"]])
+        attributes = (cohorts[name].cat.codes for name in cohorts if str(name).startswith(PREFIX))
+        self._of_payment = np.column_stack(
+            [*groups.values(), *attributes, facts["bucket"], facts["amount"]]
+        )
         buckets = [
             facts["bucket"] == BUCKET_INDEX[bucket] for bucket in (Bucket.FUNDS, Bucket.GENERIC)
         ]
@@ -82,15 +98,17 @@ class FeatureBuilder:
             day_of_month[:, :-1][is_retry],
             np.diff(day, axis=1)[is_retry],
         ]
-        probability = self._reference.probabilities(rows, times)[is_retry]
-        linear_inputs = _linear_inputs(schedule, self._indicators[rows][payment], probability)
+        scores = [model.inputs(rows, times) for model in self._scores]
+        linear_inputs = np.hstack(
+            [_linear_inputs(schedule, self._indicators[rows][payment]), *scores]
+        )
         last_failed = schedule["elapsed_days"] - schedule["gap_days"]
         columns = [
             *schedule.values(),
             *previous_attempt,
             last_failed,
-            probability,
-            self._attributes[rows][payment],
+            *scores,
+            self._of_payment[rows][payment],
         ]
         tree_inputs = np.column_stack(columns).astype(np.float32)
         method = self._method[rows][payment]
@@ -108,30 +126,41 @@ class FeatureBuilder:
         return shifted
 
 
-def _linear_inputs(schedule: dict[str, Array], indicators: Array, probability: Array) -> Array:
-    """Return the reference model's log-odds, and smooth terms that can correct them.
+def _linear_inputs(schedule: dict[str, Array], indicators: Array) -> Array:
+    """Return smooth terms in the wait and the calendar.
 
-    The first column of `indicators` marks declines for insufficient funds.
+    They are flexible so that the bootstrap shows how little a log says about a time that it seldom
+    tried. The first column of `indicators` marks declines for insufficient funds.
     """
     number, gap, elapsed = schedule["number"], schedule["gap_days"], schedule["elapsed_days"]
     first, last_failed = number == 0, np.maximum(elapsed - gap, 0)
-    log_odds = np.nan_to_num(logit(np.clip(probability, 0.005, 0.995)))
-    angle = schedule["hour"] * np.pi / 12
+    hour = _harmonics(schedule["hour"] / 24)
     waiting = np.column_stack([-np.expm1(-gap), -np.expm1(-gap / 7)])
-    time_of_week = np.column_stack([np.sin(angle), np.cos(angle), schedule["weekday"] >= 5])
+    weekend = schedule["weekday"] >= 5
     # A payment that has already failed at well-chosen times is harder to recover. Without these
     # terms, a good strategy would be overrated.
-    earlier = _decayed_sums(
-        np.column_stack([waiting, time_of_week, np.nan_to_num(probability)]), number
-    )
+    earlier = _decayed_sums(np.column_stack([waiting, hour[:, :2], weekend]), number)
     return np.column_stack(
         [
             *(np.minimum(number, 7)[:, None] == np.arange(8), np.log1p(number)),
-            *(log_odds, log_odds * first, np.isnan(probability)),
             *(waiting, waiting * first[:, None], waiting * indicators[:, :1]),
             *(-np.expm1(-last_failed / 10), np.log1p(elapsed)),
-            *(time_of_week, earlier, indicators),
+            *(_steps(elapsed, _WAIT_STEP_DAYS), _steps(gap, _GAP_STEP_DAYS)),
+            *(hour, weekend, schedule["weekday"][:, None] == np.arange(7)),
+            *(_harmonics(schedule["day_of_month"] / 31), earlier, indicators),
         ]
+    )
+
+
+def _steps(days: Array, at: Array) -> Array:
+    """A column for each of `at`, which rises smoothly from 0 to 1 around that many days."""
+    return np.asarray(expit(5 * (days[:, None] / at - 1)))
+
+
+def _harmonics(phase: Array) -> Array:
+    """The first three waves of a cycle. The shorter are scaled down, so they are shrunk more."""
+    return np.column_stack(
+        [wave(2 * np.pi * k * phase) / k for k in (1, 2, 3) for wave in (np.sin, np.cos)]
     )
 
 
@@ -151,40 +180,34 @@ def _rank_by_size(labels: Array) -> Array:
     return np.minimum(rank[codes], _MAX_GROUPS)
 
 
-class ReferenceModel:
-    """A third timing model, cross-fitted on payments that neither strategy was trained on.
+class _ModelScores:
+    """A compared model's own predictions, as inputs.
 
-    A strategy gains by predicting when each customer can pay. Without such a prediction of its own,
-    the evaluator could not tell a well-timed retry from an ordinary one. Each half of the customers
-    is scored by a model fitted on the other half.
+    A model gains by knowing when each customer can pay, which the evaluator could not learn from
+    so few payments. It can learn how far to believe the model, as the model never saw them.
     """
 
-    def __init__(self, history: History, failures: Array, policy: Policy) -> None:
-        facts = history.facts
-        later = _payments_from(history, facts["at"][failures[0]])
-        fold_of = np.random.default_rng(0).integers(0, _FOLDS, facts["customer"].max() + 1)
-        self._history, self._failures = history, failures
-        self._fold = fold_of[facts["customer"][failures]]
-        self._models = [
-            fit_model(later, policy, FitOptions(customers=fold_of != fold)).model
-            for fold in range(_FOLDS)
-        ]
+    def __init__(self, model: Model, history: History, failures: Array, window_days: float) -> None:
+        self._model, self._history, self._failures = model, history, failures
+        # A model may tell easy payments from hard ones and still be wrong about times. With each
+        # payment's usual odds as an input of their own, the one skill is not taken for the other.
+        waits = (np.arange(1, _PROBES + 1) / _PROBES * window_days * DAY).astype(np.int64)
+        times = (history.facts["at"][failures][:, None] + waits).reshape(-1, 1)
+        probed = model.outlook(history, np.repeat(failures, _PROBES), times).probabilities
+        self._usual = _log_odds(probed).reshape(-1, _PROBES).mean(axis=1)
 
-    def probabilities(self, rows: Array, times: Array) -> Array:
-        """Predict each retry's success given that earlier ones fail, or NaN if data was thin."""
-        probabilities = np.full(times.shape, np.nan)
-        for fold, model in enumerate(self._models):
-            in_fold = self._fold[rows] == fold
-            probabilities[in_fold] = model.outlook(
-                self._history, self._failures[rows[in_fold]], times[in_fold]
-            ).probabilities
-        return probabilities
+    def inputs(self, rows: Array, times: Array) -> Array:
+        """A row for each retry in `times`."""
+        payment, number = np.nonzero(times != NEVER)
+        outlook = self._model.outlook(self._history, self._failures[rows], times)
+        probability, usual = outlook.probabilities[payment, number], self._usual[rows][payment]
+        odds = np.column_stack([_log_odds(probability) - usual, usual])
+        earlier = _decayed_sums(np.nan_to_num(probability), number)
+        return np.column_stack(
+            [odds, odds * (number == 0)[:, None], np.isnan(probability), earlier]
+        )
 
 
-def _payments_from(history: History, start: int) -> History:
-    """Keep the payments that began at `start` or later, and payment method events since then."""
-    facts = history.facts
-    opened = np.full(history.payments + 1, FOREVER)
-    np.minimum.at(opened, facts["payment"], facts["at"])
-    begun = np.where(facts["payment"] == NONE, facts["at"], opened[facts["payment"]])
-    return replace(history, facts=facts[begun >= start])
+def _log_odds(probabilities: Array) -> Array:
+    """Zero where the model does not plan the payment."""
+    return np.asarray(np.nan_to_num(logit(np.clip(probabilities, 0.005, 0.995))))

@@ -1,7 +1,7 @@
 """Builds a comparison's figures, from bootstrap replicates or from a randomised experiment."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -61,13 +61,18 @@ class PaymentValues(NamedTuple):
         return 100 * (recovered * self.value - retries * self.retry_cost)  # type: ignore[no-any-return]
 
 
-def bootstrap_figures(recovered: Array, retries: Array, values: PaymentValues) -> Figures:
+def bootstrap_figures(
+    recovered: Array,
+    retries: Array,
+    values: PaymentValues,
+    estimator: Callable[[Array, Array], BootstrapEstimate] = BootstrapEstimate.of_ratio,
+) -> Figures:
     """Summarise outcomes, or differences in outcomes, indexed by replicate and payment."""
     ones = np.ones(len(values.amount))
     return Figures(
-        BootstrapEstimate.of_ratio(100 * recovered, ones).interval(),
-        BootstrapEstimate.of_ratio(retries, ones).interval(),
-        BootstrapEstimate.of_ratio(values.net(recovered, retries), values.amount).interval(),
+        estimator(100 * recovered, ones).interval(),
+        estimator(retries, ones).interval(),
+        estimator(values.net(recovered, retries), values.amount).interval(),
     )
 
 
@@ -106,7 +111,7 @@ def cohort_figures(
         for name, payments in column.value_counts().head(_MAX_COHORTS).items():
             in_cohort = (column == name).to_numpy()[rolled_out]
             if in_cohort.sum() >= _MIN_COHORT_PAYMENTS:
-                net_value = BootstrapEstimate.of_ratio(gain[:, in_cohort], amount[in_cohort])
+                net_value = BootstrapEstimate.of_difference(gain[:, in_cohort], amount[in_cohort])
                 large = is_large(payments, payments / len(column))
                 estimates.append((str(kind), str(name), int(payments), net_value, large))
     tests = max(sum(large for *_, large in estimates), 1)

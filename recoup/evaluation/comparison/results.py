@@ -10,8 +10,8 @@ from recoup.evaluation.experiments.sequential import ExperimentSize
 from recoup.scheduling.baseline import Baseline
 from recoup.training.calibration import CalibrationBin
 
-# A model-based estimate has a bias that its interval does not show, so the interval must clear zero
-# by this many points.
+# A model-based estimate can have a bias that its interval does not show, so the interval must clear
+# zero by this many points.
 MARGIN_POINTS = 0.25
 # The share of each strategy's retries that must resemble retries in the log.
 MIN_OVERLAP = 0.8
