@@ -1,7 +1,6 @@
 from dataclasses import replace
 from datetime import time
 from functools import cache
-from itertools import islice
 
 import msgspec
 import numpy as np
@@ -54,13 +53,13 @@ def merchant(explored):
 
 @cache
 def weekday_cases():
-    """One schedule's log, and then the model's own, where most weekdays are poor for a retry."""
+    """Most weekdays are poor for a retry. The logs are one schedule's, the model's, and random."""
     world = RandomWorld(effects=(bad_weekdays(0.8, [0, 1, 3, 5, 6]),), retry_chance=0.45)
-    return list(islice(cases(world, SPARSE, customers=6000, seed=7), 2))
+    return list(cases(world, SPARSE, customers=6000, seed=7))
 
 
-def test_a_models_true_lift_is_found_on_its_own_retries():
-    trial = next(trials(weekday_cases()[1]))
+def test_a_models_true_lift_is_found():
+    trial = next(trials(weekday_cases()[2]))
     assert trial.truth.value > 5
     assert trial.comparison.verdict == "better" and trial.covers
 

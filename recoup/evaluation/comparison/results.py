@@ -13,8 +13,9 @@ from recoup.training.calibration import CalibrationBin
 # A model-based estimate can have a bias that its interval does not show, so the interval must clear
 # zero by this many points.
 MARGIN_POINTS = 0.25
-# The share of each strategy's retries that must resemble retries in the log.
-MIN_OVERLAP = 0.8
+# The share of each strategy's retries that must resemble retries in the log. At 0.8, a
+# simulated gain of 5 points was read as a loss.
+MIN_OVERLAP = 0.9
 MIN_PAYMENTS, MIN_RETRIES, MIN_CUSTOMERS_PER_OUTCOME = 200, 300, 50
 _LARGE_SHARE = 0.1
 
