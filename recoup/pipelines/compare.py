@@ -103,7 +103,7 @@ def _estimate_from_log(
     if baseline is None and "fixed" in (a.name, b.name):
         baseline = infer_baseline(Log(data.frame), data.history)
         a, b = (side.candidate(None if side.model else baseline) for side in pair)
-    result = estimate(data, a, b, context.progress)
+    result = estimate(data, a, b, context.progress, model_served=bool(state.champion))
     result.source, result.baseline = source, baseline
     return result, data
 

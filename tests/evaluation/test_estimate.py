@@ -117,6 +117,11 @@ def test_a_log_from_one_schedule_has_no_overlap_with_another():
     assert result.cohorts == []
 
 
+def test_retries_that_a_model_timed_give_no_estimate_for_two_schedules():
+    result = estimate(evaluation_set(merchant(1)), FIXED, RULES, model_served=True)
+    assert result.difference is None and "A model may have timed" in result.reason
+
+
 def test_an_interval_that_excludes_zero_but_not_the_margin_says_so(monkeypatch):
     monkeypatch.setattr(estimating, "MARGIN_POINTS", 100)
     result = estimate(evaluation_set(merchant(1), FOUR + "fixed_days = [0.5, 1]"), RULES, FIXED)

@@ -99,8 +99,12 @@ def estimate(
     a: Candidate,
     b: Candidate,
     progress: Callable[[str], None] = lambda message: None,
+    model_served: bool = False,
 ) -> Comparison:
-    """Compare `b` with `a`. There is no estimate if data or overlap is too thin."""
+    """Compare `b` with `a`. There is no estimate if data or overlap is too thin.
+
+    `model_served` means that a model may have timed the logged retries.
+    """
     history, policy, failures = data.history, data.policy, data.failures[-MAX_FITTED_PAYMENTS:]
     result = Comparison(
         verdict="inconclusive",
@@ -153,9 +157,10 @@ def estimate(
     result.evaluator_calibration = calibration(
         probabilities[timed], trajectories.succeeded[cell][timed]
     )
-    if no_overlap := _poor_overlap(result.a) or _poor_overlap(result.b):
+    confounded = _CONFOUNDED if model_served and not models else ""
+    if no_estimate := _poor_overlap(result.a) or _poor_overlap(result.b) or confounded:
         # The interval would show only sampling error, and extrapolation errs by far more.
-        result.reason, result.a.figures, result.b.figures = no_overlap, None, None
+        result.reason, result.a.figures, result.b.figures = no_estimate, None, None
         return result
     extra_recovered = replicates[1].recovered - replicates[0].recovered
     extra_retries = replicates[1].retries - replicates[0].retries
@@ -172,6 +177,10 @@ def estimate(
     return result
 
 
+_CONFOUNDED = (
+    "A model may have timed the logged retries, from what it knew of each customer. Neither "
+    "strategy is a model, so the estimate could not allow for that. An experiment can settle it."
+)
 _WITHIN_MARGIN = (
     f"The interval for net value excludes zero, but not by the margin of {MARGIN_POINTS:g} points"
     " that a model-based estimate needs for a verdict."
