@@ -71,7 +71,7 @@ class Trial(NamedTuple):
 
     @property
     def covers(self) -> bool:
-        net = self.comparison.difference and self.comparison.difference.net_value
+        net = self.comparison.difference.net_value if self.comparison.difference else None
         return net is not None and net.low <= self.truth.value <= net.high
 
     def __str__(self) -> str:
