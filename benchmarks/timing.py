@@ -24,6 +24,7 @@ from recoup.simulation.backtest import Backtest, BacktestResult
 from recoup.simulation.merchant import Merchant
 from recoup.simulation.simulate import simulate
 from recoup.simulation.worlds import WORLD_NAMES, WORLDS
+from recoup.training.baseline import infer_baseline
 from recoup.training.fitting import FitOptions, fit_model
 
 BUDGETS = {"4/28": (4, 28), "8/14": (8, 14)}
@@ -73,11 +74,12 @@ def run_strategies(
         yield "greedy", backtest.run(Deployment(classifier))
         classifier.paced = True
         yield "paced", backtest.run(Deployment(classifier))
+    baseline = infer_baseline(simulation.log, history)
     for size, (name, fields) in product(args.sizes, model_variants(args.ablation).items()):
         options = FitOptions(customers=sample_customers(history, size, seed), **fields)
         yield (
             f"{name}, {size or 'all'}",
-            backtest.run(Deployment(fit_model(history, policy, options).model)),
+            backtest.run(Deployment(fit_model(history, policy, options).model, baseline=baseline)),
         )
 
 

@@ -49,7 +49,9 @@ def independent_history():
     """A merchant with no paydays. Success fades, and the pro plan does badly early in the week."""
     by_plan = replace(bad_weekdays(0.85, [0, 1, 2]), scope=EffectScope("pro", "plan", (2,)))
     world = RandomWorld(effects=(fading(4), by_plan), retry_chance=0.5)
-    log = simulate(12_000, months=8, world=world, merchant=Merchant(days=(1, 3, 5, 7), careless=0)).log
+    log = simulate(
+        12_000, months=8, world=world, merchant=Merchant(days=(1, 3, 5, 7), careless=0)
+    ).log
     return history_of(log, policy())
 
 

@@ -80,7 +80,7 @@ def fit_model(
     metrics |= checked.metrics | {"pay_cycle_weight": scores.pay_cycle_weights.mean()}
     if checked.misleads:
         fit.parts = fit.parts.with_spec(population=msgspec.structs.replace(population, methods=()))
-    elif options.refit:
+    else:
         progress(f"Fitting again to all {len(retries):,} timed retries")
         fit.refit(thinned(rows, observed.retries(), _MAX_REFITTED))
 

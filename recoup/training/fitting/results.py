@@ -34,8 +34,8 @@ class FitOptions:
     """Only outcomes known before `until` are used.
 
     `customers` marks, by their numbers in the history, the only customers to learn from. `trainer`
-    replaces XGBoost in this process. Without `refit`, the held-out retries are never trained on.
-    `components` leaves a part of the model out, to measure what it adds.
+    replaces XGBoost in this process. `components` leaves a part of the model out, to measure what
+    it adds.
     """
 
     until: int | None = None
@@ -43,7 +43,6 @@ class FitOptions:
     tune_seconds: float | None = None
     customers: Array | None = None
     trainer: Trainer | None = None
-    refit: bool = True
     components: Literal["both", "trees", "pay_cycles"] = "both"
 
 
