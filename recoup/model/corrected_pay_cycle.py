@@ -46,7 +46,7 @@ from recoup.numeric.jit import as_float32, as_int, compiled, compiled_helper
 
 _MAX_CELLS, _SPARE_CELLS, _MAX_REFINEMENTS = 62, 8, 32
 # The pay-cycle model's own priors already cover the hours and gaps that a log did not try.
-_PESSIMISM_SHARE = 0.2
+_PESSIMISM_SHARE = 0.3
 
 
 @compiled_helper

@@ -24,10 +24,10 @@ from recoup.policy_gate.history import NONE
 MAX_COLUMNS, MAX_GAP_BINS = 288, 16
 # Plans are valued at lowered log-odds, so that they leave what the log tried only for a clear gain.
 # The penalty is this many standard deviations of the uncertainty about a retry's time...
-TIME_PESSIMISM = 0.4
-# ...and this many variances of that about its gap. It is steep because a log of long gaps cannot
+TIME_PESSIMISM = 0.35
+# ...and this many variances of that about its gap. It is steeper because a log of long gaps cannot
 # show whether retries that are close together would fail together.
-GAP_PESSIMISM = 3.0
+GAP_PESSIMISM = 1.3
 # A time whose effect has a higher variance than this has hardly been tried.
 TRIED_VARIANCE = 0.04
 _FUNDINGS, _FIXED = len(FUNDINGS), len(FIXED_FEATURES)

@@ -4,7 +4,7 @@ from scipy.special import expit
 
 from recoup.model.predictor import CONSTANT
 from recoup.training.fitting import FitOptions, curves
-from recoup.training.fitting.additive import Outcomes
+from recoup.training.fitting.additive import Labels
 from recoup.training.fitting.attrition import fit_attrition
 from recoup.training.fitting.checks import pay_cycle_weights
 from recoup.training.fitting.predictors import GAP, WAIT, Design, Sample, fit_predictor
@@ -29,8 +29,8 @@ def retries(seed, margin, recoverable, payments=6000):
     succeeds = rng.random((payments, 4)) < expit(margin(columns))
     succeeds &= rng.random((payments, 1)) < recoverable
     made = succeeds.cumsum(axis=1) - succeeds == 0
-    outcomes = Outcomes(succeeds[made], np.zeros(made.sum()), np.nonzero(made)[0])
-    return Sample({name: own[made].astype(np.float32) for name, own in columns.items()}, outcomes)
+    labels = Labels(succeeds[made], np.zeros(made.sum()), np.nonzero(made)[0])
+    return Sample({name: own[made].astype(np.float32) for name, own in columns.items()}, labels)
 
 
 def fit(margin, recoverable):

@@ -35,7 +35,7 @@ _HIDDEN_GROUPS = 4
 _WIDE_SPREAD, _FEW_GROUPS = 0.5, 13
 
 
-class Outcomes(NamedTuple):
+class Labels(NamedTuple):
     """`offset` is log-odds that are already explained.
 
     If `payments` is given, it numbers each row's payment from 0, and a share of the
@@ -78,7 +78,7 @@ def log_losses(margins: Array, succeeded: Array) -> Array:
 
 
 @dataclass
-class _Term:
+class _FittedTerm:
     """Its table is `scale * weights @ basis.T`, and each weight has a standard normal prior."""
 
     cells: Array  # each row's index in the flattened table
@@ -109,7 +109,7 @@ class _Term:
 
 
 def fit_additive(
-    outcomes: Outcomes,
+    labels: Labels,
     bins: Mapping[str, Array],
     sizes: Mapping[str, int],
     axes: Mapping[str, Axis],
@@ -120,19 +120,19 @@ def fit_additive(
     `bins` gives each row's bin in each feature, and `sizes` each feature's number of bins.
     """
 
-    def new_term(key: TermKey, scale: float = 1.0) -> _Term:
+    def new_term(key: TermKey, scale: float = 1.0) -> _FittedTerm:
         group, name = key
         basis = axes[name].basis if group == CONSTANT else axes[name].group_basis
         if name != CONSTANT:
             basis = basis - np.bincount(bins[name], None, len(basis)) @ basis / len(bins[name])
         cells = bins[group] * len(basis) + bins[name]
-        return _Term(cells, basis, np.zeros((sizes[group], basis.shape[1])), scale)
+        return _FittedTerm(cells, basis, np.zeros((sizes[group], basis.shape[1])), scale)
 
     required = [name for name, axis in axes.items() if axis.required]
     terms = {(CONSTANT, name): new_term((CONSTANT, name)) for name in required}
     terms[CONSTANT, CONSTANT].scale = _INTERCEPT_SCALE
-    offset = outcomes.offset + sum(axes[name].prior_mean[bins[name]] for name in required)
-    fit = _PosteriorMode(outcomes._replace(offset=offset), terms)
+    offset = labels.offset + sum(axes[name].prior_mean[bins[name]] for name in required)
+    fit = _PosteriorMode(labels._replace(offset=offset), terms)
     # Were the recoverable share free from the start, it would absorb the differences between groups
     # before any term had the chance to explain them.
     fit.optimise(fit_share=False)
@@ -144,7 +144,7 @@ def fit_additive(
             for group, name in unused
             if axes[name].varies_with_level and _differs_widely(terms.get((group, CONSTANT)))
         ]
-        if not chosen and (selection or outcomes.payments is None):
+        if not chosen and (selection or labels.payments is None):
             break
         for key in chosen:
             terms[key] = unused[key]
@@ -178,10 +178,10 @@ class _PosteriorMode:
     effect among them as their priors say.
     """
 
-    def __init__(self, outcomes: Outcomes, terms: Mapping[TermKey, _Term]) -> None:
-        self._outcomes, self._terms = outcomes, terms
+    def __init__(self, labels: Labels, terms: Mapping[TermKey, _FittedTerm]) -> None:
+        self._labels, self._terms = labels, terms
         self.recoverable_log_odds = _RECOVERABLE_MEAN
-        payments = outcomes.payments
+        payments = labels.payments
         self._firsts = (
             np.empty(0, int) if payments is None else np.unique(payments, return_index=True)[1]
         )
@@ -189,9 +189,9 @@ class _PosteriorMode:
     def derivatives(self) -> tuple[Array, Array]:
         """The log-likelihood's gradient and curvature in each row's log-odds."""
         margins = self._margins([term.weights for term in self._terms.values()])
-        weights = self._outcomes.recoverable(margins, self.recoverable_log_odds)[0]
+        weights = self._labels.recoverable(margins, self.recoverable_log_odds)[0]
         p = expit(margins)
-        return weights * (self._outcomes.succeeded - p), weights * p * (1 - p)
+        return weights * (self._labels.succeeded - p), weights * p * (1 - p)
 
     def optimise(self, fit_share: bool) -> None:
         terms, curvature = list(self._terms.values()), self.derivatives()[1]
@@ -214,8 +214,8 @@ class _PosteriorMode:
         def objective(step: Array) -> tuple[float, Array]:
             weights, log_odds = parameters(step)
             margins = self._margins(weights)
-            posterior, likelihoods = self._outcomes.recoverable(margins, log_odds)
-            residuals = posterior * (self._outcomes.succeeded - expit(margins))
+            posterior, likelihoods = self._labels.recoverable(margins, log_odds)
+            residuals = posterior * (self._labels.succeeded - expit(margins))
             gradients = [
                 np.einsum(
                     "gij,gi->gj", matrix, own - term.scale * term.totals(residuals) @ term.basis
@@ -236,19 +236,21 @@ class _PosteriorMode:
             term.weights = own
 
     def _margins(self, weights: Sequence[Array]) -> Array:
-        margins = self._outcomes.offset.astype(float)
+        margins = self._labels.offset.astype(float)
         for term, own in zip(self._terms.values(), weights, strict=True):
             margins += term.table(own).take(term.cells)
         return margins
 
 
-def _differs_widely(levels: _Term | None) -> bool:
+def _differs_widely(levels: _FittedTerm | None) -> bool:
     if levels is None or len(levels.weights) > _FEW_GROUPS:
         return False
     return bool(levels.table(levels.weights).take(levels.cells).std() > _WIDE_SPREAD)
 
 
-def _select(unused: Mapping[TermKey, _Term], gradient: Array, curvature: Array) -> list[TermKey]:
+def _select(
+    unused: Mapping[TermKey, _FittedTerm], gradient: Array, curvature: Array
+) -> list[TermKey]:
     """Choose terms greedily by their Laplace-approximated evidence, and set their scales."""
     information = {key: term.information(curvature) for key, term in unused.items()}
 

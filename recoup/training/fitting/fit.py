@@ -20,7 +20,7 @@ from recoup.numeric.arrays import Array
 from recoup.policy_gate.history import History
 from recoup.policy_gate.policy import Policy
 from recoup.training.fitting import notes as notes_on
-from recoup.training.fitting.additive import Outcomes, log_losses
+from recoup.training.fitting.additive import Labels, log_losses
 from recoup.training.fitting.attrition import fit_attrition
 from recoup.training.fitting.checks import check, confirmed_paydays, losses_of, pay_cycle_weights
 from recoup.training.fitting.designs import Designs, encoded_features
@@ -150,7 +150,7 @@ class _Fit:
         training, validation = (
             Sample(
                 {name: values[own] for name, values in columns.items()},
-                Outcomes(attempts.succeeded[own], np.zeros(own.sum())),
+                Labels(attempts.succeeded[own], np.zeros(own.sum())),
             )
             for own in (~held_out, held_out)
         )

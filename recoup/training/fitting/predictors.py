@@ -11,7 +11,7 @@ from recoup.model.feature_set import MISSING_NUMBER
 from recoup.model.predictor import CONSTANT, PredictorSpec, Term
 from recoup.model.scoring import TRIED_VARIANCE
 from recoup.numeric.arrays import Array
-from recoup.training.fitting.additive import AdditiveFit, Outcomes, TermKey, fit_additive
+from recoup.training.fitting.additive import AdditiveFit, Labels, TermKey, fit_additive
 from recoup.training.fitting.boosting import BoostedTrees, boost, regrow, standard_errors
 from recoup.training.fitting.curves import Axis
 from recoup.training.fitting.results import FitOptions, TrainingSample, TuningTrial
@@ -23,13 +23,16 @@ CONFIRMED_AT = 3.0
 _BANDS, _FEW_VALUES = 6, 12
 # The longest wait that the log tried is the one that this many retries reached.
 _TRIED = 30
+# A group that seldom succeeds may only need longer waits than were tried. This is the prior
+# probability of that, and the days over which it would catch up with the best group.
+_NEEDS_LONGER, _CATCH_UP_DAYS = 0.12, 3.0
 
 
 class Sample(NamedTuple):
     """Attempts, with a column of values for each feature."""
 
     columns: Mapping[str, Array]
-    outcomes: Outcomes
+    labels: Labels
 
 
 class Design(NamedTuple):
@@ -71,7 +74,7 @@ def fit_predictor(
     design: Design, training: Sample, validation: Sample, options: FitOptions
 ) -> FittedPredictor:
     """`validation` stops the trees, and confirms the terms."""
-    terms = _Terms(design, training)
+    terms = _AdditiveModel(design, training)
     samples = (terms.tree_sample(sample) for sample in (training, validation))
     boosted, trials = boost(next(samples), next(samples), options)
     return terms.predictor(boosted, terms.confirmed(validation), trials)
@@ -81,13 +84,13 @@ def refit_predictor(
     design: Design, training: Sample, earlier: FittedPredictor, options: FitOptions
 ) -> FittedPredictor:
     """Fit to more data, keeping what validation decided for the `earlier` fit."""
-    terms = _Terms(design, training)
+    terms = _AdditiveModel(design, training)
     confirmed = {(term.group, term.axis) for term in earlier.spec.terms if term.confirmed}
     boosted = regrow(earlier.boosted, terms.tree_sample(training), options)
     return terms.predictor(boosted, confirmed, earlier.trials)
 
 
-class _Terms:
+class _AdditiveModel:
     """The additive terms, fitted to a training sample."""
 
     def __init__(self, design: Design, training: Sample) -> None:
@@ -104,19 +107,19 @@ class _Terms:
 
     def tree_sample(self, sample: Sample) -> TrainingSample:
         """A retry counts for the trees as far as its payment was probably recoverable."""
-        margins = _margins(self._fit, self._bins_of(sample), sample.outcomes)
-        weights = sample.outcomes.recoverable(margins, self._fit.recoverable_log_odds)[0]
+        margins = _margins(self._fit, self._bins_of(sample), sample.labels)
+        weights = sample.labels.recoverable(margins, self._fit.recoverable_log_odds)[0]
         names = list(self._design.tree_features)
         types = ["c" if name in self._design.categorical else "q" for name in names]
         data = np.column_stack([sample.columns[name] for name in names])
-        return TrainingSample(data, sample.outcomes.succeeded, margins, weights, names, types)
+        return TrainingSample(data, sample.labels.succeeded, margins, weights, names, types)
 
     def confirmed(self, validation: Sample) -> set[TermKey]:
         """The terms without which the validation sample is clearly less likely."""
-        bins, outcomes = self._bins_of(validation), validation.outcomes
+        bins, labels = self._bins_of(validation), validation.labels
 
         def likelihoods(fit: AdditiveFit) -> Array:
-            return outcomes.recoverable(_margins(fit, bins, outcomes), fit.recoverable_log_odds)[1]
+            return labels.recoverable(_margins(fit, bins, labels), fit.recoverable_log_odds)[1]
 
         def beats(other: AdditiveFit) -> bool:
             return standard_errors(whole - likelihoods(other)) >= CONFIRMED_AT
@@ -137,8 +140,10 @@ class _Terms:
     def predictor(
         self, boosted: BoostedTrees, confirmed: set[TermKey], trials: list[TuningTrial]
     ) -> FittedPredictor:
-        fit, outcomes = self._fit, self._training.outcomes
+        fit, labels = self._fit, self._training.labels
         tables = {key: self._extrapolated(key[1], table) for key, table in fit.tables.items()}
+        for group, axis in fit.group_variances:
+            tables[group, axis] += self._upside(group)
         variances = dict(fit.variances)
         if GAP in variances:
             # Waiting longer after a decline than the log did is not thought to annoy an issuer.
@@ -156,7 +161,7 @@ class _Terms:
             {name: own.round(6).tolist() for name, own in variances.items()},
         )
         # In XGBoost's units of gain, a term is worth its squared effect times the curvature.
-        p, gains = expit(_margins(fit, self._bins, outcomes)), Counter(boosted.gains)
+        p, gains = expit(_margins(fit, self._bins, labels)), Counter(boosted.gains)
         for (group, axis), table in fit.tables.items():
             names = {group, axis} - {CONSTANT}
             effect = table[self._bins[group], self._bins[axis]]
@@ -172,17 +177,29 @@ class _Terms:
             return np.hstack([shorter, table[:, first + 1 :]])
         if axis != WAIT:
             return table
-        last = np.sort(self._bins[WAIT])[-_TRIED:][0]
+        last = self._longest_tried()
         return np.hstack([table[:, :last], np.minimum.accumulate(table[:, last:], axis=1)])
+
+    def _upside(self, group: str) -> Array:
+        """What each group's expected log-odds gain at the waits that were never tried."""
+        levels = self._fit.tables[group, CONSTANT]
+        shares = np.bincount(self._bins[group], minlength=len(levels)) / len(self._bins[group])
+        shortfall = np.clip(levels[shares >= 0.05].max() - levels, 0, 3) * (shares > 0)[:, None]
+        days = np.append(0, self._edges[WAIT])
+        caught_up = -np.expm1(-np.maximum(days - days[self._longest_tried()], 0) / _CATCH_UP_DAYS)
+        return np.log1p(_NEEDS_LONGER * caught_up * np.expm1(shortfall))  # type: ignore[no-any-return]
+
+    def _longest_tried(self) -> int:
+        return int(np.sort(self._bins[WAIT])[-_TRIED:][0])
 
     def _fit_with(self, axes: Mapping[str, Axis], candidates: Sequence[TermKey]) -> AdditiveFit:
         sizes = {name: len(edges) + 1 for name, edges in self._edges.items()}
-        return fit_additive(self._training.outcomes, self._bins, sizes, axes, candidates)
+        return fit_additive(self._training.labels, self._bins, sizes, axes, candidates)
 
     def _bins_of(self, sample: Sample) -> dict[str, Array]:
         return {name: bins_of(sample.columns[name], edges) for name, edges in self._edges.items()}
 
 
-def _margins(fit: AdditiveFit, bins: Mapping[str, Array], outcomes: Outcomes) -> Array:
+def _margins(fit: AdditiveFit, bins: Mapping[str, Array], labels: Labels) -> Array:
     effects = (table[bins[group], bins[axis]] for (group, axis), table in fit.tables.items())
-    return sum(effects, outcomes.offset)
+    return sum(effects, labels.offset)

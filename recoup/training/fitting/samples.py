@@ -13,7 +13,7 @@ from recoup.model.predictor import constant
 from recoup.model.storage import ModelParts
 from recoup.numeric.arrays import Array
 from recoup.policy_gate.history import NONE, History
-from recoup.training.fitting.additive import Outcomes
+from recoup.training.fitting.additive import Labels
 from recoup.training.fitting.predictors import Sample
 
 _TRAINING_SHARE = 0.8
@@ -101,4 +101,4 @@ class Attempts:
     def _sample(self, columns: dict[str, Array], offset: Array, payments: Array | None) -> Sample:
         """Final declines are left to the attrition model."""
         kept = {name: values[~self.final] for name, values in columns.items()}
-        return Sample(kept, Outcomes(self.succeeded[~self.final], offset, payments))
+        return Sample(kept, Labels(self.succeeded[~self.final], offset, payments))
