@@ -23,7 +23,7 @@ PAY_CYCLE_FEATURES = (
     "chance_refused",
 )
 # Written for each candidate retry, in one row with the dataset's features.
-ROW_FEATURES = (*FEATURES, "market", "funding", "day_off")
+ROW_FEATURES = (*FEATURES, "market", "funding", "after_outage", "day_off")
 # A feature table has these rows, followed by a row for each of the model's EncodedFeatures.
 FIXED_FEATURES = (*ROW_FEATURES, "first_attempt_score", *PAY_CYCLE_FEATURES, CONSTANT)
 # A missing number is given this value, below every real one, so that a split can set it apart.
@@ -39,6 +39,7 @@ class FeatureRows(NamedTuple):
     local_hour: int
     market: int
     funding: int
+    after_outage: int
     day_off: int
     first_attempt_score: int
     habit_margin: int

@@ -35,6 +35,7 @@ _GROUPS = {
     "amount_usd": "amount",
     "first_answer": "first decline",
     "last_answer": "last decline",
+    "after_outage": "last decline",
 }
 _BASELINE = "The log shows no clearly better times than your own schedule's, so it is kept."
 

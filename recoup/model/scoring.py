@@ -11,6 +11,7 @@ import numpy as np
 
 from recoup.domain.times import DAY, HOUR
 from recoup.features.local_time import local
+from recoup.features.observations import ISSUER_DOWN
 from recoup.features.retry import TALLY_SHAPE, describe_payment, describe_time
 from recoup.model.feature_set import FIXED_FEATURES, ROW, ROW_FEATURES
 from recoup.model.pay_cycle.filtering import ModelInputs
@@ -127,6 +128,7 @@ def load_payment(
     offsets = zone_offsets(inputs, query)
     describe_payment(rows, query, offsets, profile["dollars"], into.tally, into.row)
     into.row[ROW.market], into.row[ROW.funding] = divmod(profile["cohort"], _FUNDINGS)
+    into.row[ROW.after_outage] = rows[query["failure"]]["answer"] >= ISSUER_DOWN
     for number in range(len(encoded)):
         table.values[_FIXED + number, 0] = encoded[number]
     # The payment's failed retries, latest first, are evidence that it is unrecoverable.

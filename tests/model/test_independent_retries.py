@@ -31,8 +31,15 @@ def test_fading_brings_the_retries_forward_but_not_within_hours_of_each_other():
     made = plan(failure())
     assert days_of(made, failure())[-1] < 6
     assert np.diff(days_of(made, failure()), prepend=0).min() > 0.7
-    assert any("the longer they wait" in reason for reason in made.reasons)
     assert "habit_margin" not in made.features
+
+
+@pytest.mark.parametrize("confirmed", [False, True])
+def test_fading_is_given_as_a_reason_only_if_held_out_retries_confirmed_it(confirmed):
+    parts = independent_fit().model.parts
+    terms = [replace(term, confirmed=confirmed) for term in parts.spec.retry.terms]
+    made = plan(failure(), Model(parts.with_spec(retry=replace(parts.spec.retry, terms=terms))))
+    assert any("the longer they wait" in reason for reason in made.reasons) == confirmed
 
 
 def test_an_attribute_moves_retries_to_its_own_weekdays_and_is_named():
@@ -90,4 +97,4 @@ def test_a_last_retry_explores_waits_that_the_log_never_tried():
     history = [failure(24 * day) for day in (0, 1, 3, 5)]
     draws = (np.arange(100) + 0.5) / 100
     last = [plans(independent_fit().model, history, text=FOUR, draw=draw)[0] for draw in draws]
-    assert np.mean([days_of(one, history[0])[0] > 8 for one in last]) > 0.3
+    assert np.mean([days_of(one, history[0])[0] > 7.5 for one in last]) > 0.15

@@ -61,6 +61,21 @@ def test_an_untried_wait_is_uncertain_and_never_better_than_the_last_one_tried()
     assert made.spec.variances[WAIT][untried] > 10 * made.spec.variances[WAIT][last]
 
 
+@pytest.mark.parametrize(("quick", "after_outage"), [(3000, True), (30, False)])
+def test_outages_or_a_few_lucky_quick_retries_do_not_make_short_gaps_look_safe(quick, after_outage):
+    is_quick = np.arange(10_000) < quick
+    columns = {GAP: np.where(is_quick, 1, 48), "after_outage": is_quick * after_outage}
+    columns = {
+        name: own.astype(np.float32) for name, own in (columns | {CONSTANT: 0 * is_quick}).items()
+    }
+    succeeded = np.random.default_rng(0).random(10_000) < np.where(is_quick, 0.9, 0.3)
+    sample = Sample(columns, Labels(succeeded, np.zeros(10_000)))
+    axes = {CONSTANT: curves.constant_axis(), GAP: curves.gap_axis(expect_cool_offs=True)}
+    made = fit_predictor(Design([CONSTANT], axes, [], frozenset()), sample, sample, FitOptions())
+    usual = next(term.values[0] for term in made.spec.terms if term.axis == GAP)
+    assert usual[0] < usual[-1] - 1
+
+
 def test_the_attrition_rate_of_each_group_is_learned_from_final_declines():
     rng = np.random.default_rng(0)
     idle, days = rng.integers(0, 2, 20_000), rng.uniform(1, 14, 20_000)

@@ -74,7 +74,7 @@ class AdditiveFit(NamedTuple):
 
 def log_losses(margins: Array, succeeded: Array) -> Array:
     signed = np.where(succeeded, -margins, margins)
-    return np.maximum(signed, 0) + np.log1p(np.exp(-abs(signed)))
+    return np.maximum(signed, 0) + np.log1p(np.exp(-abs(signed)))  # type: ignore[no-any-return]
 
 
 @dataclass
@@ -87,7 +87,7 @@ class _FittedTerm:
     scale: float = 1.0
 
     def table(self, weights: Array) -> Array:
-        return self.scale * weights @ self.basis.T  # type: ignore[no-any-return]
+        return self.scale * weights @ self.basis.T
 
     def totals(self, by_row: Array) -> Array:
         size = len(self.weights) * len(self.basis)
@@ -122,14 +122,14 @@ def fit_additive(
 
     def new_term(key: TermKey, scale: float = 1.0) -> _FittedTerm:
         group, name = key
-        basis = axes[name].basis if group == CONSTANT else axes[name].group_basis
+        basis = axes[name].basis if group == axes[name].split_by else axes[name].group_basis
         if name != CONSTANT:
             basis = basis - np.bincount(bins[name], None, len(basis)) @ basis / len(bins[name])
         cells = bins[group] * len(basis) + bins[name]
         return _FittedTerm(cells, basis, np.zeros((sizes[group], basis.shape[1])), scale)
 
     required = [name for name, axis in axes.items() if axis.required]
-    terms = {(CONSTANT, name): new_term((CONSTANT, name)) for name in required}
+    terms = {key: new_term(key) for key in ((axes[name].split_by, name) for name in required)}
     terms[CONSTANT, CONSTANT].scale = _INTERCEPT_SCALE
     offset = labels.offset + sum(axes[name].prior_mean[bins[name]] for name in required)
     fit = _PosteriorMode(labels._replace(offset=offset), terms)
@@ -154,15 +154,13 @@ def fit_additive(
         fit.optimise(fit_share=True)
     tables = {key: term.table(term.weights) for key, term in terms.items()}
     for name in required:
-        tables[CONSTANT, name] += axes[name].prior_mean
+        tables[axes[name].split_by, name] += axes[name].prior_mean
     curvature = fit.derivatives()[1]
-    variances = {
-        name: _variances(
-            axis.group_basis, np.bincount(bins[name], curvature, sizes[name]) / _HIDDEN_GROUPS
-        )
-        for name, axis in axes.items()
-        if axis.chosen_by_planner
-    }
+    variances = {}
+    for name, axis in axes.items():
+        if axis.chosen_by_planner:
+            usual = np.bincount(bins[name], curvature * (bins[axis.split_by] == 0), sizes[name])
+            variances[name] = _variances(axis.group_basis, usual / _HIDDEN_GROUPS)
     group_variances = {
         (group, name): term.variances(curvature)
         for (group, name), term in terms.items()

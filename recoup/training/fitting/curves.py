@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import expit
 
+from recoup.model.predictor import CONSTANT
 from recoup.numeric.arrays import Array
 
 
@@ -13,7 +14,8 @@ class Axis(NamedTuple):
 
     The weights have standard normal priors. `group_basis` is for one group's deviation from the
     main curve. The main curve of a `required` axis is fitted even without evidence for it. If
-    the axis `varies_with_level`, so are the curves of groups whose success rates differ widely.
+    the axis `varies_with_level`, so are the curves of groups whose success rates differ widely. If
+    it is `split_by` a flag, rows with the flag set have a main curve of their own.
     """
 
     edges: Array
@@ -23,6 +25,7 @@ class Axis(NamedTuple):
     required: bool = False
     chosen_by_planner: bool = False
     varies_with_level: bool = False
+    split_by: str = CONSTANT
 
 
 def _axis(edges: Array, basis: Array, required: bool, chosen_by_planner: bool = False) -> Axis:
@@ -73,9 +76,11 @@ def gap_axis(expect_cool_offs: bool) -> Axis:
     loss, spread, between_groups = np.transpose(list(_GAP_STEPS.values()))
     sooner = np.triu(np.ones((len(loss) + 1, len(loss))))
     mean = -sooner @ loss * expect_cool_offs
-    return Axis(
+    axis = Axis(
         np.array(list(_GAP_STEPS)), sooner * spread, sooner * between_groups, mean, True, True
     )
+    # Merchants retry an outage within hours. That it works says nothing of other declines.
+    return axis._replace(split_by="after_outage")
 
 
 def cyclic_axis(values: range, reach: float) -> Axis:

@@ -99,8 +99,11 @@ class _AdditiveModel:
         self._edges = {name: axis.edges for name, axis in design.axes.items()} | {
             name: group_edges(training.columns[name], name in design.categorical) for name in groups
         }
+        self._edges |= {
+            axis.split_by: np.ones(1) for axis in design.axes.values() if axis.split_by != CONSTANT
+        }
         timing = [name for name, axis in design.axes.items() if axis.chosen_by_planner]
-        candidates = [(CONSTANT, axis) for axis in design.axes]
+        candidates = [(axis.split_by, name) for name, axis in design.axes.items()]
         candidates += [(group, axis) for group in groups for axis in (CONSTANT, *timing)]
         self._bins = self._bins_of(training)
         self._fit = self._fit_with(design.axes, candidates)
@@ -141,7 +144,7 @@ class _AdditiveModel:
         self, boosted: BoostedTrees, confirmed: set[TermKey], trials: list[TuningTrial]
     ) -> FittedPredictor:
         fit, labels = self._fit, self._training.labels
-        tables = {key: self._extrapolated(key[1], table) for key, table in fit.tables.items()}
+        tables = {key: self._extrapolated(key, table) for key, table in fit.tables.items()}
         for group, axis in fit.group_variances:
             tables[group, axis] += self._upside(group)
         variances = dict(fit.variances)
@@ -169,12 +172,20 @@ class _AdditiveModel:
                 gains[name] += (p * (1 - p)) @ (effect - effect.mean()) ** 2 / len(names)
         return FittedPredictor(spec, float(expit(fit.recoverable_log_odds)), boosted, gains, trials)
 
-    def _extrapolated(self, axis: str, table: Array) -> Array:
+    def _extrapolated(self, key: TermKey, table: Array) -> Array:
         """No untried long wait or short gap may look better than the nearest one tried."""
+        group, axis = key
         if axis == GAP:
-            first = int(np.argmax(self._fit.variances[GAP] < TRIED_VARIANCE))
-            shorter = np.minimum.accumulate(table[:, first::-1], axis=1)[:, ::-1]
-            return np.hstack([shorter, table[:, first + 1 :]])
+            variances, prior = self._fit.variances[GAP], self._design.axes[GAP]
+            first, table = int(np.argmax(variances < TRIED_VARIANCE)), table.copy()
+            if group == prior.split_by:
+                # A log's few quick retries are often a person's, who knew that they would work. So
+                # the prior's penalty stands until there are hundreds.
+                untried = np.clip(variances[:first] / TRIED_VARIANCE - 1, 0, 1)
+                penalty = untried * (prior.prior_mean[:first] - prior.prior_mean[first])
+                table[0, :first] = np.minimum(table[0, :first], table[0, first] + penalty)
+            table[:, first::-1] = np.minimum.accumulate(table[:, first::-1], axis=1)
+            return table
         if axis != WAIT:
             return table
         last = self._longest_tried()
