@@ -179,8 +179,10 @@ class _AdditiveModel:
             variances, prior = self._fit.variances[GAP], self._design.axes[GAP]
             first, table = int(np.argmax(variances < TRIED_VARIANCE)), table.copy()
             if group == prior.split_by:
-                # A log's few quick retries are often a person's, who knew that they would work. So
-                # the prior's penalty stands until there are hundreds.
+                # A log's quick retries are often special cases, such as a person's who knew that
+                # it would work. So a shorter gap never counts as better, and the prior's penalty
+                # stands until there are hundreds.
+                table[0, ::-1] = np.minimum.accumulate(table[0, ::-1])
                 untried = np.clip(variances[:first] / TRIED_VARIANCE - 1, 0, 1)
                 penalty = untried * (prior.prior_mean[:first] - prior.prior_mean[first])
                 table[0, :first] = np.minimum(table[0, :first], table[0, first] + penalty)
